@@ -1,0 +1,28 @@
+"""Latent Interface Training: robot policies that keep working when the camera moves or the light changes."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from robolit.errors import RobolitError
+
+if TYPE_CHECKING:
+    from robolit.deploy.trained import load
+    from robolit.workflows.evaluate import evaluate
+    from robolit.workflows.replay import replay
+    from robolit.workflows.train import train
+
+__all__ = ["RobolitError", "evaluate", "load", "replay", "train"]
+
+# Imported on first use: `robolit --help` and `robolit.method` must not wait for the rest.
+_HOMES = {
+    "evaluate": "workflows.evaluate",
+    "load": "deploy.trained",
+    "replay": "workflows.replay",
+    "train": "workflows.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'robolit' has no attribute {name!r}")
+    return getattr(import_module(f"robolit.{_HOMES[name]}"), name)

@@ -1,0 +1,3 @@
+from robolit.cli import main
+
+raise SystemExit(main())

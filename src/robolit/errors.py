@@ -1,0 +1,27 @@
+"""The error that users see as one message, never as a traceback."""
+
+from collections.abc import Iterable
+from importlib.util import find_spec
+
+
+class RobolitError(Exception):
+    """Bad input or a missing prerequisite. The message names the cause and the fix."""
+
+
+def unknown(kind: str, name: object, choices: Iterable[object]) -> RobolitError:
+    return RobolitError(f"Unknown {kind} {name!r}. Choose from: {', '.join(map(str, choices))}.")
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    for module in modules:
+        if find_spec(module) is None:
+            raise RobolitError(
+                f"This needs the `{extra}` extra, and {module} is not installed. In the robolit checkout, "
+                f'run `uv sync --extra {extra}` or `pip install ".[{extra}]"`.'
+            )
+
+
+def require_at_least(minimum: float, **options: float | None) -> None:
+    for name, value in options.items():
+        if value is not None and not value >= minimum:
+            raise RobolitError(f"--{name.replace('_', '-')} must be at least {minimum}, not {value}.")

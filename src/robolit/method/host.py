@@ -1,0 +1,64 @@
+"""The seam that a host offers: backbone features on one side, an expert that takes tokens on the other."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor, nn
+
+from robolit.method.recipes import Source
+from robolit.method.tensors import Features, Observation, Tokens
+
+# Replaces the velocity at each sampling step: (noisy actions, noise level from 1 to 0, the expert) -> velocity.
+type Guidance = Callable[[Tensor, float, Callable[[Tensor], Tensor]], Tensor]
+
+
+@dataclass(frozen=True)
+class ParameterRoles:
+    """Tells the policy what to freeze. A parameter that is named nowhere here is the expert's."""
+
+    backbone: Sequence[nn.Parameter]
+    # Used only with images, in the backbone or outside it.
+    vision: Sequence[nn.Parameter] = ()
+    # Used only when that source's tokens reach the expert.
+    inlets: dict[Source, Sequence[nn.Parameter]] = field(default_factory=dict)
+    # Never learn: pretrained parts that stay frozen, or that no coupling layer depends on.
+    fixed: Sequence[nn.Parameter] = ()
+
+
+class Host(nn.Module, ABC):
+    """A pretrained backbone, and an action expert that it conditions layer by layer."""
+
+    coupling_layers: int
+    semantic_width: int
+    visual_width: int
+    noise_shape: tuple[int, int]  # of one sample's noise; a host that pads its actions pads this too
+
+    @abstractmethod
+    def encode(self, observation: Observation, with_images: bool) -> Features:
+        """The backbone's tokens at each coupling layer. Without images it must not touch them."""
+
+    @abstractmethod
+    def condition(self, groups: list[dict[Source, Tokens]]) -> Any:
+        """Prepares each coupling layer's tokens for the expert, which must see nothing else.
+
+        The host owns their projections and positions. Goal and latent tokens have the interface's width.
+        """
+
+    @abstractmethod
+    def action_loss(
+        self, conditioning: Any, actions: Tensor, mask: Tensor, noise: Tensor | None, time: Tensor | None
+    ) -> Tensor:
+        """The host's own objective. `time` is the noise level, from 0 to 1. It draws what it is not given."""
+
+    @abstractmethod
+    def sample(self, conditioning: Any, noise: Tensor, guidance: Guidance | None = None) -> Tensor:
+        """The host's own sampler: (batch, horizon, action size), normalised."""
+
+    @abstractmethod
+    def parameter_roles(self) -> ParameterRoles: ...
+
+    def shard_units(self) -> list[nn.Module]:
+        """Modules that FSDP may wrap one by one. The host reaches their weights only by calling them."""
+        return []

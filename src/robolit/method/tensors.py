@@ -1,0 +1,73 @@
+"""What passes between the data, a host and the method."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Tokens:
+    values: Tensor  # (batch, tokens, width); there may be no tokens
+    mask: Tensor  # (batch, tokens), false for padding and absent cameras
+
+    @classmethod
+    def of(cls, values: Tensor) -> "Tokens":
+        """Tokens that are all real."""
+        return cls(values, values.new_ones(values.shape[:2], dtype=torch.bool))
+
+    @classmethod
+    def join(cls, parts: Iterable["Tokens"]) -> "Tokens":
+        values, masks = zip(*((part.values, part.mask) for part in parts), strict=True)
+        return cls(torch.cat(values, dim=1), torch.cat(masks, dim=1))
+
+    def mean(self) -> Tensor:
+        """(batch, width), over the real tokens."""
+        mask = self.mask[..., None]
+        return (self.values * mask).sum(dim=1) / mask.sum(dim=1).clamp(min=1)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The backbone's tokens at one coupling layer."""
+
+    semantic: Tokens  # language and state
+    visual: Tokens
+
+
+@dataclass(frozen=True)
+class Features:
+    layers: list[Layer]
+    # Rows and columns of each camera's patches, in the order of the visual tokens.
+    grids: dict[str, tuple[int, int]] = field(default_factory=dict)
+    # The host's own further losses, already weighted: a world model's video loss.
+    losses: dict[str, Tensor] = field(default_factory=dict)
+
+    @property
+    def batch_size(self) -> int:
+        return len(self.layers[0].semantic.values)
+
+
+@dataclass(frozen=True)
+class Observation:
+    """All that a host's backbone is given. The goal is not here, so it cannot leak into a prompt."""
+
+    state: Tensor  # (batch, state size), normalised
+    instructions: list[str]
+    images: dict[str, Tensor] = field(default_factory=dict)  # (batch, 3, height, width), uint8
+    # (batch,) for a camera that some samples lack.
+    present: dict[str, Tensor] = field(default_factory=dict)
+    # In place of `images`: what the host's frame encoder made of them earlier.
+    encoded_images: dict[str, Tensor] = field(default_factory=dict)
+    # (batch, frames, 3, height, width): only the targets of a world model's own loss.
+    future_images: dict[str, Tensor] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Batch:
+    observation: Observation
+    actions: Tensor  # (batch, horizon, action size), normalised
+    action_mask: Tensor  # (batch, horizon), false past the episode's end
+    goal: Tensor  # (batch, goal size): the observed state `horizon` steps later, normalised
+    goal_valid: Tensor  # (batch,), false where that is past the episode's end

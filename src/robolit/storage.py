@@ -1,0 +1,123 @@
+"""Files and folders that are whole or absent, whenever the process dies."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from robolit.errors import RobolitError
+
+PARTIAL = ".partial"
+LOCK = ".lock"
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("ROBOLIT_CACHE", Path.home() / ".cache" / "robolit"))
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yields a path at which to build a file or folder, and gives it the name `path` once it is whole."""
+    draft = path.with_name(path.name + PARTIAL)
+    if draft.is_dir():
+        shutil.rmtree(draft)
+    yield draft
+    for file in [draft, *draft.rglob("*")]:
+        if file.is_file():
+            with file.open("rb+") as handle:
+                os.fsync(handle.fileno())
+    draft.replace(path)
+
+
+def discard(folder: Path) -> None:
+    """Deletes a folder, renaming it first so that half of it is never found under its name."""
+    doomed = folder.with_name(folder.name + PARTIAL)
+    shutil.rmtree(doomed, ignore_errors=True)
+    shutil.rmtree(folder.replace(doomed))
+
+
+def write_json(path: Path, document: Any) -> None:
+    with atomic(path) as draft:
+        draft.write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except FileNotFoundError:
+        raise RobolitError(f"{path} is missing.") from None
+    except ValueError as error:
+        raise RobolitError(f"{path} is not valid JSON: {error}.") from None
+
+
+def append_line(path: Path, record: dict[str, Any]) -> None:
+    with path.open("a", encoding="utf-8") as file:
+        file.write(json.dumps(record) + "\n")
+
+
+def read_lines(path: Path) -> list[dict[str, Any]]:
+    """The records of a JSON Lines file. A last line that a crash cut short is not one."""
+    lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
+    records = []
+    for number, line in enumerate(lines, start=1):
+        try:
+            if line.strip():
+                records.append(json.loads(line))
+        except ValueError as error:
+            if line.endswith(b"\n"):
+                raise RobolitError(f"Line {number} of {path} is not valid JSON: {error}.") from None
+    return records
+
+
+def write_lines(path: Path, records: list[dict[str, Any]]) -> None:
+    with atomic(path) as draft:
+        draft.write_text("".join(json.dumps(record) + "\n" for record in records), encoding="utf-8")
+
+
+def differences(stored: Any, wanted: Any, name: str = "") -> list[str]:
+    """Where two JSON documents differ, in words."""
+    if isinstance(stored, dict) and isinstance(wanted, dict):
+        return [
+            line
+            for key in stored | wanted
+            for line in differences(stored.get(key), wanted.get(key), f"{name}.{key}" if name else key)
+        ]
+    return [] if stored == wanted else [f"{name} is {stored!r} there and {wanted!r} here"]
+
+
+@contextmanager
+def claim(folder: Path, manifest: str, identity: dict[str, Any], **notes: Any) -> Iterator[None]:
+    """Holds an output folder for one job: a new folder, or one that the same job left.
+
+    The manifest stores `identity`, which must match for the job to go on, and `notes`, which need not.
+    """
+    if folder.is_file():
+        raise RobolitError(f"{folder} is a file. Choose another --out.")
+    path = folder / manifest
+    if not path.exists() and any(entry.name not in (LOCK, manifest + PARTIAL) for entry in folder.glob("*")):
+        raise RobolitError(f"{folder} holds other files and has no {manifest}. Choose another --out.")
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / LOCK)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise RobolitError(f"Another process is writing to {folder}. Wait, or choose another --out.") from None
+    try:
+        if path.exists():
+            stored = read_json(path)
+            changed = differences({key: stored.get(key) for key in identity}, json.loads(json.dumps(identity)))
+            if changed:
+                raise RobolitError(
+                    f"{folder} holds different work: {'; '.join(changed)}. "
+                    "Repeat its command to resume it, or choose another --out."
+                )
+        else:
+            write_json(path, identity | notes)
+        yield
+    finally:
+        lock.release()
