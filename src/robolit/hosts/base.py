@@ -1,0 +1,72 @@
+"""What `robolit train` and `robolit.load` need of a host, beyond the method's seam."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from robolit.method import Host, InterfaceConfig
+
+
+@dataclass(frozen=True)
+class HostSpec:
+    """The robot and the interface that a host is built for."""
+
+    cameras: tuple[str, ...]
+    state_size: int
+    action_size: int
+    horizon: int
+    interface: InterfaceConfig
+
+
+@dataclass(frozen=True)
+class Size:
+    """One size of a host, and the training that suits it."""
+
+    options: dict[str, Any] = field(default_factory=dict)
+    interface: InterfaceConfig = field(default_factory=InterfaceConfig)
+    steps: int = 30_000
+    batch_size: int = 128
+    lr: float = 1e-4
+    backbone_lr: float = 1e-5
+    weight_decay: float = 0.01
+    muon: bool = False  # for the hidden matrices outside the backbone; all else takes AdamW
+
+
+class FrameEncoder(nn.Module, ABC):
+    """A part of the backbone that sees one frame and nothing else. While it is frozen, its output is cached."""
+
+    @abstractmethod
+    def forward(self, frames: Tensor) -> Tensor:
+        """(frames, 3, height, width) bytes -> (frames, ...) features."""
+
+    def calibrate(self, frames: Tensor) -> None:
+        """Fits this module's buffers to a sample of the dataset, once, as Stage 2 starts."""
+
+
+class TrainableHost(Host):
+    """Built from the pretrained backbone or, given `assets`, offline and ready for a checkpoint's weights."""
+
+    sizes: ClassVar[dict[str, Size]]  # "full", and "tiny", which needs no download
+    image_size: tuple[int, int]
+
+    def __init__(self, spec: HostSpec, options: dict[str, Any], assets: Path | None = None) -> None:
+        super().__init__()
+        self.spec = spec
+
+    def frame_encoder(self) -> FrameEncoder | None:
+        return None
+
+    def resize(self, frames: Tensor) -> Tensor:
+        """(frames, 3, any, any) bytes to the size that the host reads. Training and inference both call this."""
+        if frames.shape[-2:] == self.image_size:
+            return frames
+        resized = functional.interpolate(frames.float(), self.image_size, mode="bilinear", antialias=True)
+        return resized.round().to(torch.uint8)
+
+    def save_assets(self, folder: Path) -> None:
+        """Writes what it takes, besides weights and options, to build this host offline: a tokenizer, say."""
