@@ -1,0 +1,1 @@
+"""Simulators, and the runner that scores policies in them."""

@@ -1,0 +1,85 @@
+"""A process that runs simulator calls, so that a crash or an OpenGL context stays out of the caller.
+
+It is started with `python -m`, not multiprocessing, which would run the user's script again in every worker.
+"""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from robolit.errors import RobolitError
+
+# Parallelism comes from the workers; threads inside them only compete.
+SINGLE_THREADED = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "LP_NUM_THREADS": "0"}
+
+
+class WorkerCrash(Exception):
+    """The worker raised an unexpected error, or died."""
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=SINGLE_THREADED | dict(os.environ) | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        )
+        assert self._process.stdin and self._process.stdout
+        self._requests, self._replies = self._process.stdin, self._process.stdout
+
+    def call[T](self, function: Callable[..., T], *arguments: Any) -> T:
+        """Runs an importable function in the worker and returns its result."""
+        try:
+            pickle.dump((function, arguments), self._requests)
+            self._requests.flush()
+            result, error = pickle.load(self._replies)
+        except (EOFError, OSError, ValueError, pickle.UnpicklingError):
+            self._process.kill()
+            raise WorkerCrash(f"The worker died with exit status {self._process.wait()}.") from None
+        if error:
+            raise error
+        return result
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        with suppress(BrokenPipeError):
+            self._requests.close()
+        self._replies.close()
+
+
+def serve() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C.
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Simulators print as they load.
+    while True:
+        reply: tuple[Any, Exception | None]
+        if not sys.stdin.buffer.peek():  # type: ignore[attr-defined]
+            os._exit(0)
+        try:
+            function, arguments = pickle.load(sys.stdin.buffer)
+            reply = function(*arguments), None
+        except RobolitError as error:
+            reply = None, error
+        except Exception:
+            reply = None, WorkerCrash(traceback.format_exc())
+        pickle.dump(reply, replies)
+        replies.flush()
+
+
+if __name__ == "__main__":
+    # Under its real name, so that `WorkerCrash` unpickles in the parent.
+    from robolit.benchmarks import worker
+
+    worker.serve()

@@ -1,0 +1,1 @@
+"""From LeRobot datasets to training batches."""

@@ -1,0 +1,50 @@
+"""A dataset as training samples: normalised states, action chunks, goals, and a held-out split."""
+
+from collections import defaultdict
+
+import numpy as np
+import torch
+
+from robolit.data.dataset import Dataset
+from robolit.data.normalization import Range
+from robolit.method import Batch, Observation, goals_ahead
+
+
+def held_out_episodes(dataset: Dataset, fraction: float) -> list[int]:
+    """Positions of whole episodes, spread over the instructions. The run's seed has no say, so runs compare."""
+    count = min(max(round(fraction * len(dataset.episodes)), int(fraction > 0)), len(dataset.episodes) - 1)
+    by_instruction = defaultdict(list)
+    for position in np.random.default_rng(0).permutation(len(dataset.episodes)):
+        by_instruction[dataset.instructions[dataset.episodes[position].rows.start]].append(int(position))
+    # An instruction's last episode goes last, so that it stays in training if any can.
+    ranked = sorted(
+        ((rank + 1) / len(group), order, position)
+        for order, group in enumerate(by_instruction.values())
+        for rank, position in enumerate(group)
+    )
+    return sorted(position for *_, position in ranked[:count])
+
+
+class Samples:
+    def __init__(self, dataset: Dataset, horizon: int, held_out: float) -> None:
+        self.dataset, self.horizon = dataset, horizon
+        self.state_range, self.action_range = Range.of(dataset.states), Range.of(dataset.actions)
+        self.states = torch.from_numpy(self.state_range.normalize(dataset.states))
+        self.actions = torch.from_numpy(self.action_range.normalize(dataset.actions))
+        lengths = [len(episode.rows) for episode in dataset.episodes]
+        goals, valid = zip(*(goals_ahead(states, horizon) for states in self.states.split(lengths)), strict=True)
+        self.goals, self.goal_valid = torch.cat(goals), torch.cat(valid)
+        self.last_rows = np.repeat([episode.rows[-1] for episode in dataset.episodes], lengths)
+        self.held_out_episodes = held_out_episodes(dataset, held_out)
+        self.is_held_out = np.repeat(np.isin(np.arange(len(lengths)), self.held_out_episodes), lengths)
+
+    def batch(self, rows: np.ndarray, device: torch.device) -> Batch:
+        """Without images."""
+        chunk, last = rows[:, None] + np.arange(self.horizon), self.last_rows[rows, None]
+        return Batch(
+            Observation(self.states[rows].to(device), [self.dataset.instructions[row] for row in rows]),
+            actions=self.actions[np.minimum(chunk, last)].to(device),
+            action_mask=torch.from_numpy(chunk <= last).to(device),
+            goal=self.goals[rows].to(device),
+            goal_valid=self.goal_valid[rows].to(device),
+        )

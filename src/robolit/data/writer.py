@@ -1,0 +1,75 @@
+"""Writes episodes as an ordinary LeRobot v3.0 dataset, with LeRobot's own writer."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import av
+import datasets
+import numpy as np
+from lerobot.configs.video import RGBEncoderConfig
+from lerobot.datasets.aggregate import aggregate_datasets
+from lerobot.datasets.lerobot_dataset import LeRobotDataset
+
+LOCAL_ID = "local/dataset"  # LeRobot wants a Hub id even for a folder.
+
+
+def _quiet() -> None:
+    datasets.disable_progress_bars()
+    av.logging.set_level(av.logging.ERROR)
+
+
+class DatasetWriter:
+    def __init__(
+        self,
+        root: Path,
+        fps: int,
+        robot: str,
+        cameras: Sequence[str],
+        size: int,
+        state_names: Sequence[str],
+        action_names: Sequence[str],
+    ) -> None:
+        _quiet()
+        features = {
+            f"observation.images.{camera}": {
+                "dtype": "video",
+                "shape": (size, size, 3),
+                "names": ["height", "width", "channels"],
+            }
+            for camera in cameras
+        } | {
+            key: {"dtype": "float32", "shape": (len(names),), "names": list(names)}
+            for key, names in (("observation.state", state_names), ("action", action_names))
+        }
+        self._dataset = LeRobotDataset.create(
+            LOCAL_ID,
+            fps,
+            features,
+            root=root,
+            robot_type=robot,
+            # Small frames cannot spare detail, and the policy will see them uncompressed.
+            rgb_encoder=RGBEncoderConfig(vcodec="h264", crf=14, g=10, preset="veryfast"),
+            streaming_encoding=True,
+            encoder_drop_on_full=False,
+            encoder_threads=1,
+        )
+
+    def add_episode(
+        self, instruction: str, images: list[dict[str, np.ndarray]], states: np.ndarray, actions: np.ndarray
+    ) -> None:
+        for cameras, state, action in zip(images, states, actions, strict=True):
+            frame = {f"observation.images.{name}": image for name, image in cameras.items()}
+            self._dataset.add_frame(
+                frame
+                | {"observation.state": state.astype(np.float32), "action": action.astype(np.float32)}
+                | {"task": instruction}
+            )
+        self._dataset.save_episode()
+
+    def close(self) -> None:
+        self._dataset.finalize()
+
+
+def join_datasets(parts: list[Path], root: Path) -> None:
+    _quiet()
+    aggregate_datasets([LOCAL_ID] * len(parts), LOCAL_ID, roots=parts, aggr_root=root)
