@@ -1,0 +1,39 @@
+"""The `robolit` command. Each subcommand is a module with a `main(arguments)`."""
+
+import sys
+from importlib import import_module
+
+from robolit.errors import RobolitError, unknown
+
+COMMANDS = {
+    "data replay": ("replay", "Replay LIBERO's demonstrations into a LeRobot dataset."),
+    "train": ("train", "Train a policy, or resume its training."),
+    "eval": ("evaluate", "Measure a policy's success in a simulator."),
+}
+
+
+def _usage() -> str:
+    commands = "\n".join(f"  {name:<13}{summary}" for name, (_, summary) in COMMANDS.items())
+    return f"usage: robolit COMMAND [OPTIONS]\n\n{commands}\n\n`robolit COMMAND --help` lists a command's options."
+
+
+def _dispatch(arguments: list[str]) -> None:
+    for name, (module, _) in COMMANDS.items():
+        words = name.split()
+        if arguments[: len(words)] == words:
+            return import_module(f"robolit.cli.{module}").main(arguments[len(words) :])
+    if arguments and not {"-h", "--help"} & set(arguments):
+        raise unknown("command", " ".join(arguments[: 2 if arguments[0] == "data" else 1]), COMMANDS)
+    print(_usage())
+
+
+def main(arguments: list[str] | None = None) -> int:
+    try:
+        _dispatch(sys.argv[1:] if arguments is None else arguments)
+    except (RobolitError, OSError) as error:
+        print(f"robolit: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("robolit: Interrupted. The same command goes on from what was saved.", file=sys.stderr)
+        return 130
+    return 0

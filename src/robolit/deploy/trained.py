@@ -1,0 +1,123 @@
+"""A trained policy, in the robot's own units."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from robolit.benchmarks.contract import Query
+from robolit.errors import RobolitError, unknown
+from robolit.method import Observation
+from robolit.progress import note
+from robolit.training.checkpoint import Checkpoint
+from robolit.training.run import find_checkpoint
+
+ASPECT_TOLERANCE = 0.02
+
+
+class TrainedPolicy:
+    def __init__(self, checkpoint: Checkpoint, device: str | torch.device) -> None:
+        training = checkpoint.training
+        if training["stage"] == 1:
+            raise RobolitError(
+                f"{checkpoint.folder} is from Stage 1, which cannot act without being told the goal. "
+                "Repeat the run's `robolit train` command to finish it."
+            )
+        if training["step"] < training["steps"]:
+            note(f"{checkpoint.folder} is from step {training['step']:,} of {training['steps']:,}.")
+        self.checkpoint, self.card = checkpoint, checkpoint.card
+        self.model, self._host = checkpoint.restore()
+        self.model.requires_grad_(False).eval().to(device)
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.model.parameters()).device
+
+    @property
+    def cameras(self) -> tuple[str, ...]:
+        """Those that it looks at: none, if it is blind."""
+        return tuple(self.card.cameras) if self.model.stage.images else ()
+
+    def predict(
+        self, images: Mapping[str, ArrayLike | None], state: ArrayLike, instruction: str, seed: int | None = None
+    ) -> np.ndarray:
+        """The next (horizon, action size) actions.
+
+        Images are RGB bytes of shape (height, width, 3), or None for a camera that is absent. A seed fixes the
+        sampling noise.
+        """
+        return self.predict_batch([Query(images, state, instruction, seed)])[0]
+
+    def predict_batch(self, queries: Sequence[Query]) -> np.ndarray:
+        states = self.card.state_range.normalize(np.stack([self._state(query.state) for query in queries]))
+        frames = [self._frames(query.images) for query in queries]
+        images, present = {}, {}
+        for name in self.cameras:
+            blank = torch.zeros(3, *self._host.image_size, dtype=torch.uint8)
+            images[name] = torch.stack([found.get(name, blank) for found in frames]).to(self.device)
+            present[name] = torch.tensor([name in found for found in frames], device=self.device)
+        for query in queries:
+            if not isinstance(query.instruction, str):
+                raise RobolitError(f"The instruction must be text, not {query.instruction!r}.")
+        instructions = [query.instruction for query in queries]
+        observation = Observation(torch.from_numpy(states).to(self.device), instructions, images, present)
+        actions = self.sample(observation, [query.seed for query in queries])
+        return self.card.action_range.restore(actions.cpu().numpy())
+
+    def sample(self, observation: Observation, seeds: Sequence[int | None]) -> Tensor:
+        """Normalised actions for an observation that is already normalised and resized."""
+        generators = [None if seed is None else torch.Generator().manual_seed(seed) for seed in seeds]
+        noise = torch.stack([torch.randn(self._host.noise_shape, generator=generator) for generator in generators])
+        actions = self.model.sample(observation, noise.to(self.device)).float()
+        if not actions.isfinite().all():
+            raise RobolitError("The policy's actions are not finite. Is the state in the units of its dataset?")
+        return actions
+
+    def resize(self, camera: str, frames: Tensor) -> Tensor:
+        """(frames, 3, height, width) bytes, resized exactly as in training."""
+        (height, width), trained = frames.shape[-2:], self.card.cameras[camera]
+        if not min(height, width) or abs(width * trained[0] / (height * trained[1]) - 1) > ASPECT_TOLERANCE:
+            raise RobolitError(
+                f"The image from {camera} is {height} high and {width} wide, but the policy was trained on "
+                f"{trained[0]} by {trained[1]}. Any size will do, in those proportions."
+            )
+        return self._host.resize(frames)
+
+    def _state(self, state: ArrayLike) -> np.ndarray:
+        values, names = np.asarray(state), self.card.state_names
+        if values.shape != (len(names),) or values.dtype.kind not in "fiu":
+            raise RobolitError(
+                f"The state must be {len(names)} numbers ({', '.join(names)}), not {values.dtype} of shape {values.shape}."
+            )
+        if not np.isfinite(values).all():
+            raise RobolitError(f"The state is not finite: {values.tolist()}.")
+        return values
+
+    def _frames(self, images: Mapping[str, ArrayLike | None]) -> dict[str, Tensor]:
+        if not self.cameras:
+            return {}
+        for name in images.keys() - set(self.cameras):
+            raise unknown("camera", name, self.cameras)
+        frames = {}
+        for name in self.cameras:
+            if name not in images:
+                raise RobolitError(f"No image from the camera {name}. If it is absent, give None for it.")
+            if images[name] is None:
+                continue
+            image = np.asarray(images[name])
+            if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3:
+                raise RobolitError(
+                    f"The image from {name} must be RGB uint8 of shape (height, width, 3), "
+                    f"not {image.dtype} of shape {image.shape}."
+                )
+            frames[name] = self.resize(name, torch.from_numpy(image.copy()).permute(2, 0, 1)[None])[0]
+        return frames
+
+
+def load(run: str | Path, *, checkpoint: int | None = None, device: str | None = None) -> TrainedPolicy:
+    """A run's latest checkpoint, or the one at the step `checkpoint`. `run` may also be a checkpoint's folder."""
+    best = torch.accelerator.current_accelerator(check_available=True) or "cpu"
+    return TrainedPolicy(find_checkpoint(run, checkpoint), device or best)

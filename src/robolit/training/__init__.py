@@ -1,0 +1,1 @@
+"""Both stages on accelerate; run folders and checkpoints."""

@@ -1,0 +1,48 @@
+"""All that it takes to rebuild a policy and feed it, apart from its weights."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from robolit.data.normalization import Range
+from robolit.hosts import HostSpec, TrainableHost, host_class
+from robolit.method import RECIPES, InterfaceConfig, Policy, Recipe
+
+
+@dataclass(frozen=True)
+class PolicyCard:
+    host: str
+    host_options: dict[str, Any]
+    recipe: str
+    show_language: bool
+    interface: InterfaceConfig
+    horizon: int
+    execute_steps: int  # of each chunk, before looking again
+    fps: float
+    cameras: dict[str, tuple[int, int]]  # height and width in the dataset
+    state_names: list[str]
+    state_range: Range  # the goal's too
+    action_range: Range
+    origin: dict[str, str]  # the "simulator" and "render" of simulated data
+    instructions: list[str]  # those trained on, for simulated data
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "PolicyCard":
+        typed = {
+            "interface": InterfaceConfig(**stored["interface"]),
+            "cameras": {name: tuple(size) for name, size in stored["cameras"].items()},
+            "state_range": Range(**stored["state_range"]),
+            "action_range": Range(**stored["action_range"]),
+        }
+        return cls(**stored | typed)
+
+    @property
+    def stages(self) -> Recipe:
+        recipe = RECIPES[self.recipe]
+        return recipe.showing_language() if self.show_language else recipe
+
+    def build(self, assets: Path | None = None) -> tuple[Policy, TrainableHost]:
+        state_size, action_size = len(self.state_range.low), len(self.action_range.low)
+        spec = HostSpec(tuple(self.cameras), state_size, action_size, self.horizon, self.interface)
+        host = host_class(self.host)(spec, self.host_options, assets)
+        return Policy(host, self.stages, self.interface, goal_size=state_size), host

@@ -1,0 +1,67 @@
+"""The options of `robolit train`. Imports nothing heavy, so that `--help` is quick."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    data: str
+    """A LeRobot v3.0 dataset: a folder or a Hub id."""
+    out: Path
+    """The run's folder. Giving the same options again resumes it."""
+    host: str = "compact"
+    """The model that LIT is applied to: compact, or package.module:Class."""
+    size: str = "full"
+    """The host's size: full, or tiny, which is random and needs no download."""
+    recipe: str = "lit"
+    """lit, baseline, blind, or an ablation: baseline-pose, staged, latents-only, direct-vision, no-stage1, no-pose."""
+    show_language: bool = False
+    """Let the expert see language and state beside the latents. By default it sees the latents alone."""
+    augment: bool = True
+    """Jitter colour, sharpness and framing. The paper does not."""
+    train_backbone: bool = False
+    """Train the backbone in Stage 2, as the paper does. It is slow on a CPU."""
+    goal: Literal["pose", "joints"] = "pose"
+    """What the dataset's state holds. The goal is that state, one horizon later."""
+    horizon: int | None = None
+    """Actions in a chunk. Default: one second's."""
+    seed: int = 0
+    """Seeds the weights, the order of the data and the noise."""
+    steps: int | None = None
+    """The whole budget, both stages together. Default: the host's."""
+    batch_size: int | None = None
+    """Samples in a step, over all processes. Default: the host's."""
+    lr: float | None = None
+    """The peak learning rate. Default: the host's."""
+    backbone_lr: float | None = None
+    """The same for a backbone that is trained. Default: the host's."""
+    stage1_steps: int | None = None
+    """Stage 1's share of --steps. Default: a quarter."""
+    stage1_batch_size: int | None = None
+    """Default: --batch-size."""
+    stage1_lr: float | None = None
+    """Default: --lr."""
+    from_stage1: Path | None = None
+    """A run whose Stage 1 to take over. Its steps count towards --steps."""
+    held_out: float = 0.05
+    """The fraction of the episodes that is measured on and never trained on."""
+    cache: Literal["auto", "features", "frames"] = "auto"
+    """What to keep on disk. auto: a frozen backbone's features on a CPU, else the frames."""
+    frame_stride: int | None = None
+    """Train with images on every Nth frame. Default: 1, or up to 7 frames a second where many features are cached."""
+    cache_gb: float = 15.0
+    """Refuse to build a larger cache."""
+    save_every: int = 1000
+    """Steps between checkpoints."""
+    keep: int = 2
+    """Recent checkpoints to keep. The last one of Stage 1 is kept besides."""
+    tracker: Literal["wandb", "tensorboard"] | None = None
+    """Also send the metrics here. wandb uploads them."""
+    device: Literal["auto", "cpu"] = "auto"
+    """auto takes a GPU if there is one."""
+    host_options: dict[str, Any] = field(default_factory=dict)
+    """Changes to the host's own options."""
+    interface: dict[str, Any] = field(default_factory=dict)
+    """Changes to the sizes of the latent interface."""

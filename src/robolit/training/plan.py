@@ -1,0 +1,156 @@
+"""Checks a training configuration, and settles what it leaves to the host and the dataset."""
+
+import math
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from robolit.data.dataset import Dataset
+from robolit.data.samples import Samples
+from robolit.errors import RobolitError, require_at_least, require_extra, unknown
+from robolit.hosts import Size, host_class
+from robolit.method import RECIPES
+from robolit.training.card import PolicyCard
+from robolit.training.config import TrainConfig
+
+STAGE1_SHARE = 0.25
+EXECUTED_SHARE = 0.5  # of a chunk
+MAX_HORIZON = 1000
+# Encoding frames is the slow part on a CPU, and neighbours look alike: past this many, skip some.
+ENCODE_ALL_UP_TO_FRAMES = 20_000
+MIN_ENCODED_FPS = 7
+CHOICES = {
+    "cache": ("auto", "features", "frames"),
+    "device": ("auto", "cpu"),
+    "tracker": (None, "wandb", "tensorboard"),
+}
+
+
+@dataclass(frozen=True)
+class StagePlan:
+    number: int
+    first_step: int  # counted over the whole run
+    steps: int
+    batch_size: int
+    lr: float
+
+    @property
+    def last_step(self) -> int:
+        return self.first_step + self.steps
+
+
+@dataclass(frozen=True)
+class Plan:
+    """With the policy's card and the dataset, all that decides the trained weights."""
+
+    stages: list[StagePlan]
+    seed: int
+    augment: bool
+    train_backbone: bool
+    backbone_lr: float
+    weight_decay: float
+    muon: bool
+    held_out: float
+    cache_features: bool
+    frame_stride: int
+
+    @property
+    def steps(self) -> int:
+        return self.stages[-1].last_step
+
+
+def check_config(config: TrainConfig) -> Size:
+    counts = ("steps", "batch_size", "stage1_steps", "stage1_batch_size", "horizon", "frame_stride", "save_every", "keep")
+    require_at_least(1, **{name: getattr(config, name) for name in counts})
+    require_at_least(0, seed=config.seed)
+    for name in ("lr", "stage1_lr", "backbone_lr", "cache_gb"):
+        if (value := getattr(config, name)) is not None and not 0 < value < math.inf:
+            raise RobolitError(f"--{name.replace('_', '-')} must be a positive number, not {value}.")
+    if not 0 <= config.held_out < 1:
+        raise RobolitError(f"--held-out is a fraction from 0 to below 1, not {config.held_out}.")
+    if (config.horizon or 0) > MAX_HORIZON:
+        raise RobolitError(f"--horizon may be at most {MAX_HORIZON}, not {config.horizon}.")
+    if config.recipe not in RECIPES:
+        raise unknown("recipe", config.recipe, RECIPES)
+    if not RECIPES[config.recipe].stage1 and config.from_stage1:
+        raise RobolitError(f"The recipe {config.recipe} has no Stage 1, so it cannot use --from-stage1.")
+    if config.train_backbone and config.cache == "features":
+        raise RobolitError("The features of a backbone that is being trained cannot be cached. Drop --cache.")
+    for name, choices in CHOICES.items():
+        if getattr(config, name) not in choices:
+            raise unknown(name, getattr(config, name), choices)
+    if config.tracker:
+        require_extra(config.tracker, config.tracker)
+    sizes = host_class(config.host).sizes
+    if config.size not in sizes:
+        raise unknown("size", config.size, sizes)
+    return sizes[config.size]
+
+
+def _changed(kind: str, defaults: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    for name, value in changes.items():
+        if name not in defaults:
+            raise unknown(kind, name, defaults)
+        like = {float: (float, int), tuple: (tuple, list)}.get(type(defaults[name]), (type(defaults[name]),))
+        if defaults[name] is not None and type(value) not in like:
+            raise RobolitError(f"The {kind} {name} takes a value like {defaults[name]!r}, not {value!r}.")
+    return defaults | changes
+
+
+def horizon_for(config: TrainConfig, dataset: Dataset) -> int:
+    horizon = config.horizon or max(1, round(dataset.fps))
+    if (longest := max(len(episode.rows) for episode in dataset.episodes)) <= horizon:
+        raise RobolitError(
+            f"No episode is longer than the horizon of {horizon} steps, so none has a goal. "
+            f"Pass a --horizon below {longest}."
+        )
+    return horizon
+
+
+def make_card(config: TrainConfig, size: Size, samples: Samples) -> PolicyCard:
+    dataset = samples.dataset
+    try:
+        interface = replace(size.interface, **_changed("interface size", asdict(size.interface), config.interface))
+    except ValueError as error:
+        raise RobolitError(str(error)) from None
+    return PolicyCard(
+        host=config.host,
+        host_options=_changed("host option", size.options, config.host_options),
+        recipe=config.recipe,
+        show_language=config.show_language,
+        interface=interface,
+        horizon=samples.horizon,
+        execute_steps=math.ceil(EXECUTED_SHARE * samples.horizon),
+        fps=dataset.fps,
+        cameras=dataset.cameras,
+        state_names=dataset.state_names,
+        state_range=samples.state_range,
+        action_range=samples.action_range,
+        origin=dataset.origin,
+        instructions=sorted(set(dataset.instructions)) if dataset.origin else [],
+    )
+
+
+def make_plan(config: TrainConfig, size: Size, dataset: Dataset, on_cpu: bool) -> Plan:
+    steps, batch_size, lr = config.steps or size.steps, config.batch_size or size.batch_size, config.lr or size.lr
+    stages, stage1_steps = [], 0
+    if RECIPES[config.recipe].stage1:
+        stage1_steps = config.stage1_steps or max(1, round(STAGE1_SHARE * steps))
+        if stage1_steps >= steps:
+            raise RobolitError(f"Stage 1 takes {stage1_steps} of the {steps} steps and leaves none. Raise --steps.")
+        stages.append(StagePlan(1, 0, stage1_steps, config.stage1_batch_size or batch_size, config.stage1_lr or lr))
+    stages.append(StagePlan(2, stage1_steps, steps - stage1_steps, batch_size, lr))
+
+    features = config.cache == "features" or (config.cache == "auto" and on_cpu and not config.train_backbone)
+    stride = min(math.ceil(len(dataset.states) / ENCODE_ALL_UP_TO_FRAMES), max(1, round(dataset.fps / MIN_ENCODED_FPS)))
+    return Plan(
+        stages=stages,
+        seed=config.seed,
+        augment=config.augment and RECIPES[config.recipe].stage2.images,
+        train_backbone=config.train_backbone,
+        backbone_lr=config.backbone_lr or size.backbone_lr,
+        weight_decay=size.weight_decay,
+        muon=size.muon,
+        held_out=config.held_out,
+        cache_features=features,
+        frame_stride=config.frame_stride or (stride if features else 1),
+    )

@@ -1,0 +1,140 @@
+"""The training loop. Both stages and every recipe go through it."""
+
+import math
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+from torch import Tensor
+
+from robolit.data.samples import Samples
+from robolit.errors import RobolitError
+from robolit.hosts import TrainableHost
+from robolit.method import Policy
+from robolit.progress import note, progress
+from robolit.seeds import seed_for
+from robolit.storage import append_line
+from robolit.training.batches import Batches
+from robolit.training.card import PolicyCard
+from robolit.training.checkpoint import OPTIMIZER, Checkpoint, save_checkpoint
+from robolit.training.held_out import describe, measure
+from robolit.training.images import Images
+from robolit.training.optimizer import build_optimizer, optimizer_tensors, restore_optimizer, schedule
+from robolit.training.plan import Plan, StagePlan
+from robolit.training.run import Run
+
+LOG_EVERY = 50
+MAX_GRADIENT_NORM = 1.0
+
+
+@dataclass
+class Trainer:
+    accelerator: Accelerator
+    policy: Policy
+    host: TrainableHost
+    card: PolicyCard
+    plan: Plan
+    samples: Samples
+    images: Images | None
+    run: Run
+    run_id: str
+    save_every: int
+    keep: int
+
+    def train(self, resumed: Checkpoint | None) -> None:
+        step = resumed.training["step"] if resumed else 0
+        self.run.rewind(step)
+        self._prune()
+        for stage in self.plan.stages:
+            if step < stage.last_step:
+                self._train_stage(stage, resumed if step > stage.first_step else None)
+
+    def _train_stage(self, stage: StagePlan, resumed: Checkpoint | None) -> None:
+        plan, accelerator = self.plan, self.accelerator
+        self.policy.enter(stage.number, plan.train_backbone)
+        images = self.images if self.policy.stage.images else None
+        if images:
+            if not resumed:
+                images.calibrate()
+            images.fill()
+        batches = Batches(self.samples, images, stage.batch_size, seed_for(plan.seed, stage.number), accelerator.device)
+        optimizer = build_optimizer(self.policy, stage.lr, plan.backbone_lr, plan.weight_decay, plan.muon)
+        if resumed:
+            restore_optimizer(optimizer, resumed.tensors(OPTIMIZER))
+        model, stepper = accelerator.prepare(self.policy, optimizer)
+        learning = [parameter for parameter in self.policy.parameters() if parameter.requires_grad]
+        title = f"Stage {stage.number}" if len(plan.stages) > 1 else "Training"
+        note(f"{title}: {stage.steps:,} steps of {stage.batch_size}, {sum(map(torch.numel, learning)):,} parameters learn")
+
+        done = resumed.training["step"] - stage.first_step if resumed else 0
+        losses: dict[str, list[float]] = defaultdict(list)
+        logged = time.monotonic()
+        with progress(title, stage.steps, done) as advance:
+            for index in range(done, stage.steps):
+                step = stage.first_step + index + 1
+                torch.manual_seed(seed_for(plan.seed, "step", step))
+                schedule(optimizer, index, stage.steps)
+                model.train()
+                output = model(batches.training(index))
+                accelerator.backward(output.loss)
+                norm = accelerator.clip_grad_norm_(learning, MAX_GRADIENT_NORM)
+                self._require_finite(step, loss=output.loss.item(), gradient=norm.item())
+                stepper.step()
+                stepper.zero_grad()
+                for name, value in output.parts.items():
+                    losses[f"{name}_loss"].append(value.item())
+                advance(status=f"action loss {fmean(losses['action_loss']):.4f}")
+
+                saving = step % self.save_every == 0 or step == stage.last_step
+                if saving or step % LOG_EVERY == 0:
+                    figures = {"train": {name: fmean(values) for name, values in losses.items()}}
+                    if saving:
+                        figures["held_out"] = measure(self.policy, batches.held_out())
+                        self._require_finite(step, **figures["held_out"])
+                        note(f"Step {step:,}: {describe(figures['held_out'])}")
+                    self.log(stage.number, step, time.monotonic() - logged, figures)
+                    losses, logged = defaultdict(list), time.monotonic()
+                if saving:
+                    # A stage that has ended has no more use for its optimiser.
+                    self.save(stage.number, step, optimizer_tensors(optimizer) if step < stage.last_step else {})
+        accelerator.unwrap_model(model, keep_fp32_wrapper=False)
+        accelerator.free_memory()
+
+    def _require_finite(self, step: int, **figures: float) -> None:
+        for name, value in figures.items():
+            if not math.isfinite(value):
+                saved = self.run.saved_steps()
+                kept = f"The last good checkpoint is {self.run.checkpoint(saved[-1])}" if saved else "None was saved yet"
+                raise RobolitError(
+                    f"Training stopped: the {name.replace('_', ' ')} is {value} at step {step}. {kept}. "
+                    "Try a lower --lr, in a new --out."
+                )
+
+    def log(self, stage: int, step: int, seconds: float, figures: dict[str, dict[str, float]]) -> None:
+        record: dict[str, Any] = {"stage": stage, "step": step, "seconds": round(seconds, 3)}
+        append_line(self.run.metrics, record | figures)
+        flat = {f"stage{stage}/{part}/{name}": value for part in figures for name, value in figures[part].items()}
+        self.accelerator.log(flat, step=step)
+
+    def save(self, stage: int, step: int, optimizer: dict[str, Tensor]) -> None:
+        weights = self.policy.state_dict()
+        self._require_finite(step, **{"sum_of_the_weights": sum(tensor.sum().item() for tensor in weights.values())})
+        training = {
+            "run": self.run_id,
+            "stage": stage,
+            "step": step,
+            "steps": self.plan.steps,
+            "seed": self.plan.seed,
+            "augment": self.plan.augment,
+            "dataset": self.samples.dataset.fingerprint,
+            "held_out_episodes": [self.samples.dataset.episodes[i].index for i in self.samples.held_out_episodes],
+        }
+        save_checkpoint(self.run.checkpoint(step), self.card, training, self.host, weights, optimizer)
+        self._prune()
+
+    def _prune(self) -> None:
+        self.run.prune(self.keep, stage1_step=self.plan.stages[-1].first_step)
