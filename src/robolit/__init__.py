@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING, Any
 from robolit.errors import RobolitError
 
 if TYPE_CHECKING:
+    from robolit.analysis.comparison import compare
     from robolit.deploy.trained import load
     from robolit.workflows.evaluate import evaluate
     from robolit.workflows.replay import replay
     from robolit.workflows.train import train
 
-__all__ = ["RobolitError", "evaluate", "load", "replay", "train"]
+__all__ = ["RobolitError", "compare", "evaluate", "load", "replay", "train"]
 
 # Imported on first use: `robolit --help` and `robolit.method` must not wait for the rest.
 _HOMES = {
+    "compare": "analysis.comparison",
     "evaluate": "workflows.evaluate",
     "load": "deploy.trained",
     "replay": "workflows.replay",

@@ -1,5 +1,6 @@
 """Files and folders that are whole or absent, whenever the process dies."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -18,6 +19,11 @@ LOCK = ".lock"
 
 def cache_root() -> Path:
     return Path(os.environ.get("ROBOLIT_CACHE", Path.home() / ".cache" / "robolit"))
+
+
+def digest(document: Any) -> str:
+    """A short name for a JSON document."""
+    return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()[:16]
 
 
 @contextmanager
@@ -55,12 +61,20 @@ def read_json(path: Path) -> Any:
         raise RobolitError(f"{path} is not valid JSON: {error}.") from None
 
 
+def check_format(stored: Any, path: Path, version: int) -> None:
+    found = stored.get("format_version") if isinstance(stored, dict) else None
+    if found is None:
+        raise RobolitError(f"{path} has no format_version, so robolit did not write it. Move it away.")
+    if found != version:
+        raise RobolitError(f"{path} is in format {found}, and this robolit reads format {version}. Upgrade robolit.")
+
+
 def append_line(path: Path, record: dict[str, Any]) -> None:
     with path.open("a", encoding="utf-8") as file:
         file.write(json.dumps(record) + "\n")
 
 
-def read_lines(path: Path) -> list[dict[str, Any]]:
+def read_lines(path: Path, drop_torn_end: bool = True) -> list[Any]:
     """The records of a JSON Lines file. A last line that a crash cut short is not one."""
     lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
     records = []
@@ -69,8 +83,8 @@ def read_lines(path: Path) -> list[dict[str, Any]]:
             if line.strip():
                 records.append(json.loads(line))
         except ValueError as error:
-            if line.endswith(b"\n"):
-                raise RobolitError(f"Line {number} of {path} is not valid JSON: {error}.") from None
+            if number < len(lines) or line.endswith(b"\n") or not drop_torn_end:
+                raise RobolitError(f"Line {number} of {path} is not valid UTF-8 JSON: {error}.") from None
     return records
 
 

@@ -2,12 +2,24 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from robolit.errors import RobolitError, unknown
+
 CLEAN = "clean"
+AXES = ("camera", "noise", "light", "background", "robot", "layout", "language")
+RENDERINGS = ("stock", "draft")
+MAX_IMAGE_SIZE = 1024
+
+
+def check_rendering(render: str, size: int) -> None:
+    if render not in RENDERINGS:
+        raise unknown("rendering", render, RENDERINGS)
+    if size % 2 or not 32 <= size <= MAX_IMAGE_SIZE:  # Video codecs need even sizes.
+        raise RobolitError(f"--size must be an even number from 32 to {MAX_IMAGE_SIZE}, not {size}.")
 
 
 @dataclass(frozen=True)
@@ -46,8 +58,9 @@ class Simulation(Protocol):
 class Benchmark(Protocol):
     """It is pickled to the workers, and only they call `open`."""
 
-    @property
-    def action_size(self) -> int: ...
+    action_size: ClassVar[int]
+    fps: ClassVar[int]
+    video_camera: ClassVar[str]
 
     def open(self, episode: Episode) -> Simulation: ...
 
@@ -60,6 +73,9 @@ class Query:
     state: ArrayLike
     instruction: str
     seed: int | None = None  # for the policy's sampling noise
+    # For a policy with a memory: which of the episodes in progress this is, and how far it has come.
+    slot: int = 0
+    step: int = 0
 
 
 @dataclass(frozen=True)
@@ -68,4 +84,4 @@ class Actor:
 
     predict: Callable[[Sequence[Query]], Iterable[np.ndarray]]  # a chunk of actions for each query
     cameras: tuple[str, ...]
-    execute_steps: int
+    execute_steps: int  # of each chunk, before the next look

@@ -59,9 +59,7 @@ class Cameras:
 
     def capture(self, data: mujoco.MjData) -> None:
         for camera, scene in self._views.values():
-            mujoco.mjv_updateScene(
-                self._model, data, self._options, None, camera, mujoco.mjtCatBit.mjCAT_ALL, scene
-            )
+            mujoco.mjv_updateScene(self._model, data, self._options, None, camera, mujoco.mjtCatBit.mjCAT_ALL, scene)
 
     def draw(self, name: str) -> np.ndarray:
         """The last capture as (size, size, 3) bytes, bottom row first, as OpenGL gives it."""
@@ -71,6 +69,10 @@ class Cameras:
         mujoco.mjr_render(viewport, self._views[name][1], self._context)
         mujoco.mjr_readPixels(pixels, None, viewport, self._context)
         return pixels
+
+    def upload_texture(self, texture: int) -> None:
+        """Call after changing the model's copy of it."""
+        mujoco.mjr_uploadTexture(self._model, self._context, texture)
 
     def close(self) -> None:
         self._context.free()

@@ -17,6 +17,7 @@ from robolit.errors import RobolitError
 
 # Parallelism comes from the workers; threads inside them only compete.
 SINGLE_THREADED = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "LP_NUM_THREADS": "0"}
+MAX_DEFAULT_WORKERS = 8  # Each holds a gigabyte or two.
 
 
 class WorkerCrash(Exception):
@@ -25,6 +26,10 @@ class WorkerCrash(Exception):
 
 def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def default_workers() -> int:
+    return min(available_cores(), MAX_DEFAULT_WORKERS)
 
 
 class Worker:
@@ -51,6 +56,10 @@ class Worker:
             raise error
         return result
 
+    def kill(self) -> None:
+        """Safe from any thread: a call in progress ends in a WorkerCrash."""
+        self._process.kill()
+
     def close(self) -> None:
         self._process.kill()
         self._process.wait()
@@ -61,21 +70,25 @@ class Worker:
 
 def serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C.
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Simulators print as they load.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    for standard in (0, 1):  # Simulators print, and ask questions, as they load.
+        os.dup2(os.open(os.devnull, os.O_RDWR), standard)
     while True:
         reply: tuple[Any, Exception | None]
-        if not sys.stdin.buffer.peek():  # type: ignore[attr-defined]
+        if not requests.peek():
             os._exit(0)
         try:
-            function, arguments = pickle.load(sys.stdin.buffer)
+            function, arguments = pickle.load(requests)
             reply = function(*arguments), None
         except RobolitError as error:
             reply = None, error
         except Exception:
             reply = None, WorkerCrash(traceback.format_exc())
-        pickle.dump(reply, replies)
-        replies.flush()
+        try:
+            pickle.dump(reply, replies)
+            replies.flush()
+        except BrokenPipeError:  # The parent was killed.
+            os._exit(0)
 
 
 if __name__ == "__main__":

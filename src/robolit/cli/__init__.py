@@ -9,6 +9,7 @@ COMMANDS = {
     "data replay": ("replay", "Replay LIBERO's demonstrations into a LeRobot dataset."),
     "train": ("train", "Train a policy, or resume its training."),
     "eval": ("evaluate", "Measure a policy's success in a simulator."),
+    "compare": ("compare", "Set results side by side, with paired statistics."),
 }
 
 

@@ -9,8 +9,26 @@ import tyro
 Json = Annotated[bool, tyro.conf.FlagCreatePairsOff, tyro.conf.arg(help="Print the result as one JSON document.")]
 
 
-def parse[T](options: Callable[..., T], command: str, arguments: list[str], **more: Any) -> T:
-    return tyro.cli(options, prog=f"robolit {command}", args=arguments, **more)
+def _json_object(words: list[str]) -> dict[str, Any]:
+    if not isinstance(value := json.loads(words[0]), dict):
+        raise ValueError("expected a JSON object, such as '{\"latents\": 16}'")
+    return value
+
+
+JsonObject = Annotated[
+    dict[str, Any],
+    tyro.constructors.PrimitiveConstructorSpec(
+        nargs=1,
+        metavar="JSON",
+        instance_from_str=_json_object,
+        is_instance=lambda value: isinstance(value, dict),
+        str_from_instance=lambda value: [json.dumps(value)],
+    ),
+]
+
+
+def parse[T](options: Callable[..., T], command: str, arguments: list[str]) -> T:
+    return tyro.cli(options, prog=f"robolit {command}", args=arguments)
 
 
 def report(document: Any, text: str, as_json: bool) -> None:

@@ -1,30 +1,8 @@
 from dataclasses import asdict, dataclass, field
-from json import dumps, loads
-from typing import Annotated, Any
-
-import tyro
 
 import robolit
-from robolit.cli.common import Json, parse, report
+from robolit.cli.common import Json, JsonObject, parse, report
 from robolit.training.config import TrainConfig
-
-
-def _json_object(words: list[str]) -> dict[str, Any]:
-    if not isinstance(value := loads(words[0]), dict):
-        raise ValueError("expected a JSON object, such as '{\"latents\": 16}'")
-    return value
-
-
-JsonObject = Annotated[
-    dict[str, Any],
-    tyro.constructors.PrimitiveConstructorSpec(
-        nargs=1,
-        metavar="JSON",
-        instance_from_str=_json_object,
-        is_instance=lambda value: isinstance(value, dict),
-        str_from_instance=lambda value: [dumps(value)],
-    ),
-]
 
 
 @dataclass(frozen=True)

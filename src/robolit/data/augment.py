@@ -18,6 +18,8 @@ RANGES = {
     "shift_x": (-0.04, 0.04),
     "shift_y": (-0.04, 0.04),
 }
+# Shifts that these resemble. Results mark them as seen in training.
+IMITATED_AXES = ("camera", "noise", "light")
 
 
 def augment(frames: Tensor, generator: torch.Generator) -> Tensor:

@@ -1,7 +1,6 @@
 """A LeRobot v3.0 dataset's tables, read whole. Opening one decodes no image."""
 
 import hashlib
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,11 +9,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-from huggingface_hub import snapshot_download
-from huggingface_hub.errors import RevisionNotFoundError
 
 from robolit.data.libero_labels import FPS, is_libero, native_gripper
 from robolit.errors import RobolitError
+from robolit.hub import folder_or_download
 from robolit.progress import note
 from robolit.storage import read_json
 
@@ -54,26 +52,8 @@ class Dataset:
     fingerprint: str
 
 
-def _download(name: str) -> Path:
-    from lerobot.utils.constants import HF_LEROBOT_HUB_CACHE
-
-    try:
-        try:
-            found = snapshot_download(name, repo_type="dataset", revision=VERSION, cache_dir=HF_LEROBOT_HUB_CACHE)
-        except RevisionNotFoundError:  # LeRobot tags a dataset with its format; other uploaders do not.
-            found = snapshot_download(name, repo_type="dataset", cache_dir=HF_LEROBOT_HUB_CACHE)
-    except (OSError, ValueError) as error:
-        raise RobolitError(
-            f"{name} is not a folder, and the Hub gave no dataset of that name ({type(error).__name__}). "
-            "Check the spelling and the network; for a private dataset, run `hf auth login`."
-        ) from None
-    return Path(found)
-
-
 def locate(source: str | Path) -> Path:
-    folder = Path(source).expanduser()
-    if not folder.exists() and isinstance(source, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source):
-        return _download(source)
+    folder = folder_or_download(source, "dataset", tag=VERSION)  # LeRobot tags a dataset with its format.
     if not (folder / "meta" / "info.json").is_file():
         raise RobolitError(f"{source} has no meta/info.json. Name a LeRobot dataset's folder, or its Hub id.")
     return folder.resolve()
@@ -123,7 +103,7 @@ def _frame_size(feature: dict[str, Any]) -> tuple[int, int]:
 
 def _instructions(root: Path, task_indices: pd.Series) -> list[str]:
     tasks = read_table(root / "meta" / "tasks.parquet").to_pandas()
-    texts = tasks["task"] if "task" in tasks else tasks.index
+    texts = tasks.get("task", tasks.index)
     text_of = dict(zip(tasks["task_index"], texts, strict=True))
     for index in task_indices.unique():
         if not isinstance(text_of.get(index), str):
@@ -139,7 +119,10 @@ def _read(root: Path) -> Dataset:
             "`python -m lerobot.scripts.convert_dataset_v21_to_v30 --repo-id NAME --root COPY --push-to-hub false`."
         )
     features = info["features"]
-    state_key, action_key = _key(features, root, "observation.state", "state"), _key(features, root, "action", "actions")
+    state_key, action_key = (
+        _key(features, root, "observation.state", "state"),
+        _key(features, root, "action", "actions"),
+    )
     camera_keys = {
         key.removeprefix("observation.").removeprefix("images."): key
         for key, feature in features.items()

@@ -1,11 +1,9 @@
 """Frames, or features of them, worked out once and kept on disk for random access."""
 
-import hashlib
 import math
 import os
 import shutil
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -15,7 +13,7 @@ from torch import Tensor
 from robolit.data.dataset import Dataset, Episode
 from robolit.errors import RobolitError
 from robolit.progress import note, progress
-from robolit.storage import cache_root, read_json, write_json
+from robolit.storage import cache_root, digest, read_json, write_json
 
 GB = 1e9
 
@@ -29,8 +27,8 @@ class FrameCache:
     def __init__(self, dataset: Dataset, stride: int, views: int, example: Tensor, key: object) -> None:
         self.dataset, self.stride, self.views = dataset, stride, views
         self.shape, self.dtype, self._item_bytes = example.shape, example.dtype, example.nbytes
-        identity = repr((dataset.fingerprint, stride, views, self.shape, self.dtype, key))
-        self.folder = cache_root() / "frames" / hashlib.sha256(identity.encode()).hexdigest()[:16]
+        identity = (dataset.fingerprint, stride, views, self.shape, str(self.dtype), key)
+        self.folder = cache_root() / "frames" / digest(identity)
         self._path = self.folder / "items.bin"
         # The dataset's rows that are cached, in order.
         self.rows = np.concatenate([np.add(self.steps(episode), episode.rows.start) for episode in dataset.episodes])

@@ -30,7 +30,10 @@ class TrainedPolicy:
             note(f"{checkpoint.folder} is from step {training['step']:,} of {training['steps']:,}.")
         self.checkpoint, self.card = checkpoint, checkpoint.card
         self.model, self._host = checkpoint.restore()
-        self.model.requires_grad_(False).eval().to(device)
+        try:
+            self.model.requires_grad_(False).eval().to(device)
+        except (RuntimeError, AssertionError) as error:
+            raise RobolitError(f"The device {device} cannot be used: {str(error).splitlines()[0]}") from None
 
     @property
     def device(self) -> torch.device:
@@ -90,7 +93,7 @@ class TrainedPolicy:
         values, names = np.asarray(state), self.card.state_names
         if values.shape != (len(names),) or values.dtype.kind not in "fiu":
             raise RobolitError(
-                f"The state must be {len(names)} numbers ({', '.join(names)}), not {values.dtype} of shape {values.shape}."
+                f"The state must be {len(names)} numbers ({', '.join(names)}), not {values.dtype} {values.shape}."
             )
         if not np.isfinite(values).all():
             raise RobolitError(f"The state is not finite: {values.tolist()}.")
@@ -117,7 +120,10 @@ class TrainedPolicy:
         return frames
 
 
+def best_device() -> str:
+    return str(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+
+
 def load(run: str | Path, *, checkpoint: int | None = None, device: str | None = None) -> TrainedPolicy:
     """A run's latest checkpoint, or the one at the step `checkpoint`. `run` may also be a checkpoint's folder."""
-    best = torch.accelerator.current_accelerator(check_available=True) or "cpu"
-    return TrainedPolicy(find_checkpoint(run, checkpoint), device or best)
+    return TrainedPolicy(find_checkpoint(run, checkpoint), device or best_device())

@@ -38,7 +38,10 @@ class Size:
 
 
 class FrameEncoder(nn.Module, ABC):
-    """A part of the backbone that sees one frame and nothing else. While it is frozen, its output is cached."""
+    """A part of the backbone that sees one frame and nothing else. While it is frozen, its output is cached.
+
+    The cache is keyed by its weights and its `repr`, so `extra_repr` must show any other setting that matters.
+    """
 
     @abstractmethod
     def forward(self, frames: Tensor) -> Tensor:

@@ -21,7 +21,7 @@ class ParameterRoles:
     backbone: Sequence[nn.Parameter]
     # Used only with images, in the backbone or outside it.
     vision: Sequence[nn.Parameter] = ()
-    # Used only when that source's tokens reach the expert.
+    # Used only when that source's tokens reach the expert. Sources may share parameters.
     inlets: dict[Source, Sequence[nn.Parameter]] = field(default_factory=dict)
     # Never learn: pretrained parts that stay frozen, or that no coupling layer depends on.
     fixed: Sequence[nn.Parameter] = ()

@@ -54,9 +54,7 @@ class LatentInterface(nn.Module):
         super().__init__()
         self.groups = group_of_each_layer(layers, config.groups)
         self.latents = nn.Parameter(nn.init.trunc_normal_(torch.empty(config.latents, config.width), std=0.02))
-        self.blocks = nn.ModuleList(
-            InterfaceBlock(config, semantic_width, visual_width) for _ in range(config.groups)
-        )
+        self.blocks = nn.ModuleList(InterfaceBlock(config, semantic_width, visual_width) for _ in range(config.groups))
 
     def forward(self, features: Features) -> list[Tensor]:
         """Reads the backbone layer by layer; returns the latents (batch, latents, width) after each."""

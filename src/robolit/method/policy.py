@@ -50,9 +50,8 @@ class Policy(nn.Module):
             frozen += roles.backbone
         if not chosen.images:
             frozen += roles.vision
-        for source, parameters in roles.inlets.items():
-            if source not in chosen.expert_sees:
-                frozen += parameters
+        open_inlets = {parameter for source in chosen.expert_sees for parameter in roles.inlets.get(source, ())}
+        frozen += {parameter for inlet in roles.inlets.values() for parameter in inlet} - open_inlets
         for idle in (self.interface, self.pose_decoder) if stage == 1 else (self.goal_encoder,):
             frozen += idle.parameters() if idle else ()
         self.requires_grad_(True)

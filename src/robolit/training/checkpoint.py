@@ -1,7 +1,6 @@
 """A checkpoint is a LeRobot policy folder, with the optimiser's state beside it."""
 
-import hashlib
-import json
+import shutil
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -14,25 +13,17 @@ from torch import Tensor
 from robolit.errors import RobolitError
 from robolit.hosts import TrainableHost
 from robolit.method import Policy
-from robolit.storage import atomic, read_json, write_json
+from robolit.storage import atomic, check_format, digest, read_json, write_json
 from robolit.training.card import PolicyCard
-from robolit.training.lerobot_files import lerobot_config, save_processors
+from robolit.training.lerobot_files import lerobot_config, processors
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS, OPTIMIZER, ASSETS = "config.json", "model.safetensors", "optimizer.safetensors", "host"
 
 
-def check_format(stored: dict[str, Any], path: Path) -> None:
-    if stored.get("format_version") != FORMAT_VERSION:
-        raise RobolitError(
-            f"{path} is in format {stored.get('format_version')}, and this robolit reads format {FORMAT_VERSION}. "
-            "Upgrade robolit."
-        )
-
-
 def _seal(description: dict[str, Any]) -> dict[str, str]:
     """Ties the tensor files to their configuration: weights of the same shapes may be another policy's."""
-    return {"robolit": hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()}
+    return {"robolit": digest(description)}
 
 
 def save_checkpoint(
@@ -51,7 +42,8 @@ def save_checkpoint(
             # Cloned, since safetensors refuses tied weights.
             unshared = {key: tensor.detach().to("cpu", copy=True).contiguous() for key, tensor in tensors.items()}
             save_file(unshared, draft / name, metadata=_seal(description))
-        save_processors(card, draft)
+        for pipeline in processors(card, "cpu"):
+            pipeline.save_pretrained(draft, config_filename=f"{pipeline.name}.json")
         host.save_assets(draft / ASSETS)
 
 
@@ -65,7 +57,7 @@ class Checkpoint:
         description = read_json(folder / CONFIG).get("robolit")
         if not isinstance(description, dict):
             raise RobolitError(f"{folder} was not written by `robolit train`: its {CONFIG} has no robolit entry.")
-        check_format(description, folder / CONFIG)
+        check_format(description, folder / CONFIG, FORMAT_VERSION)
         checkpoint = cls(folder, description)
         checkpoint.tensors(WEIGHTS, header_only=True)
         return checkpoint
@@ -101,6 +93,9 @@ class Checkpoint:
         except RuntimeError as error:
             cause = " ".join(str(error).split())[:300]
             raise RobolitError(f"{self.folder / WEIGHTS} does not fit its host. {cause}") from None
+
+    def copy_to(self, folder: Path) -> None:
+        shutil.copytree(self.folder, folder, dirs_exist_ok=True)
 
     def restore(self) -> tuple[Policy, TrainableHost]:
         """The policy, offline, on the CPU."""

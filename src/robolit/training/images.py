@@ -16,28 +16,26 @@ from robolit.data.frame_cache import FrameCache
 from robolit.data.frames import check_footage, read_frames
 from robolit.hosts import TrainableHost
 from robolit.method import Batch
-from robolit.storage import atomic, cache_root
+from robolit.storage import atomic, cache_root, digest
 
 AUGMENTED_VIEWS = 2  # of each frame, beside the plain one, where features are cached
 CALIBRATION_EPISODES, CALIBRATION_STEPS = 32, 4
 ENCODING_BATCH = 32
 
 
-def _digest(tensors: Iterable[Tensor]) -> str:
-    digest = hashlib.sha256()
+def _hash(tensors: Iterable[Tensor]) -> str:
+    running = hashlib.sha256()
     for tensor in tensors:
-        digest.update(tensor.detach().cpu().flatten().view(torch.uint8).numpy())
-    return digest.hexdigest()
+        running.update(tensor.detach().cpu().flatten().view(torch.uint8).numpy())
+    return running.hexdigest()
 
 
 class Images:
-    def __init__(
-        self, dataset: Dataset, host: TrainableHost, options: object, augmented: bool, features: bool, stride: int
-    ) -> None:
+    def __init__(self, dataset: Dataset, host: TrainableHost, augmented: bool, features: bool, stride: int) -> None:
         check_footage(dataset)
         self.dataset, self.host, self.augmented, self.stride = dataset, host, augmented, stride
         self.encoder = host.frame_encoder() if features else None
-        self._key = (type(host).__qualname__, host.image_size, options, RANGES)
+        self._key = (type(host).__qualname__, host.image_size, RANGES)
         self.cache = self._cache()
 
     @property
@@ -50,7 +48,7 @@ class Images:
         if self.encoder is None:
             return FrameCache(self.dataset, self.stride, 1, frame, self._key)
         views = 1 + AUGMENTED_VIEWS * self.augmented
-        key = (self._key, _digest(self.encoder.state_dict().values()))
+        key = (self._key, repr(self.encoder), _hash(self.encoder.state_dict().values()))
         return FrameCache(self.dataset, self.stride, views, self.encoder(frame[None])[0].half(), key)
 
     def _frames(self, episode: Episode, camera: str, steps: Iterable[int]) -> Tensor:
@@ -72,14 +70,16 @@ class Images:
         encoder = self.host.frame_encoder()
         if encoder is None:
             return
-        key = repr((self.dataset.fingerprint, self._key, _digest(encoder.parameters())))
-        path = cache_root() / "calibration" / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.safetensors"
+        key = digest((self.dataset.fingerprint, self._key, repr(encoder), _hash(encoder.parameters())))
+        path = cache_root() / "calibration" / f"{key}.safetensors"
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):
             if not path.exists():
                 episodes = self.dataset.episodes[:: max(1, len(self.dataset.episodes) // CALIBRATION_EPISODES)]
                 frames = [
-                    self._frames(episode, camera, range(0, len(episode.rows), -(-len(episode.rows) // CALIBRATION_STEPS)))
+                    self._frames(
+                        episode, camera, range(0, len(episode.rows), -(-len(episode.rows) // CALIBRATION_STEPS))
+                    )
                     for episode in episodes
                     for camera in self.dataset.cameras
                 ]

@@ -1,6 +1,5 @@
 """The parts of a checkpoint that LeRobot reads: its configuration and its two processors."""
 
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -26,7 +25,7 @@ def lerobot_config(card: PolicyCard) -> dict[str, Any]:
     }
 
 
-def save_processors(card: PolicyCard, folder: Path) -> None:
+def processors(card: PolicyCard, device: str) -> tuple[Any, Any]:
     from lerobot.configs.types import FeatureType, NormalizationMode, PolicyFeature
     from lerobot.processor.factory import make_default_pre_post_processors
 
@@ -40,6 +39,5 @@ def save_processors(card: PolicyCard, folder: Path) -> None:
         key: {"q01": torch.tensor(limits.low), "q99": torch.tensor(limits.high)}
         for key, limits in ((STATE, card.state_range), (ACTION, card.action_range))
     }
-    config = SimpleNamespace(device="cpu", normalization_mapping=modes, **features)
-    for pipeline in make_default_pre_post_processors(config, statistics):
-        pipeline.save_pretrained(folder, config_filename=f"{pipeline.name}.json")
+    config = SimpleNamespace(device=device, normalization_mapping=modes, **features)
+    return make_default_pre_post_processors(config, statistics)

@@ -59,7 +59,16 @@ class Plan:
 
 
 def check_config(config: TrainConfig) -> Size:
-    counts = ("steps", "batch_size", "stage1_steps", "stage1_batch_size", "horizon", "frame_stride", "save_every", "keep")
+    counts = (
+        "steps",
+        "batch_size",
+        "stage1_steps",
+        "stage1_batch_size",
+        "horizon",
+        "frame_stride",
+        "save_every",
+        "keep",
+    )
     require_at_least(1, **{name: getattr(config, name) for name in counts})
     require_at_least(0, seed=config.seed)
     for name in ("lr", "stage1_lr", "backbone_lr", "cache_gb"):

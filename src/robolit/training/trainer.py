@@ -42,6 +42,7 @@ class Trainer:
     images: Images | None
     run: Run
     run_id: str
+    family: str
     save_every: int
     keep: int
 
@@ -67,8 +68,9 @@ class Trainer:
             restore_optimizer(optimizer, resumed.tensors(OPTIMIZER))
         model, stepper = accelerator.prepare(self.policy, optimizer)
         learning = [parameter for parameter in self.policy.parameters() if parameter.requires_grad]
+        count = sum(map(torch.numel, learning))
         title = f"Stage {stage.number}" if len(plan.stages) > 1 else "Training"
-        note(f"{title}: {stage.steps:,} steps of {stage.batch_size}, {sum(map(torch.numel, learning)):,} parameters learn")
+        note(f"{title}: {stage.steps:,} steps of {stage.batch_size}, {count:,} parameters learn")
 
         done = resumed.training["step"] - stage.first_step if resumed else 0
         losses: dict[str, list[float]] = defaultdict(list)
@@ -108,7 +110,9 @@ class Trainer:
         for name, value in figures.items():
             if not math.isfinite(value):
                 saved = self.run.saved_steps()
-                kept = f"The last good checkpoint is {self.run.checkpoint(saved[-1])}" if saved else "None was saved yet"
+                kept = (
+                    f"The last good checkpoint is {self.run.checkpoint(saved[-1])}" if saved else "None was saved yet"
+                )
                 raise RobolitError(
                     f"Training stopped: the {name.replace('_', ' ')} is {value} at step {step}. {kept}. "
                     "Try a lower --lr, in a new --out."
@@ -125,6 +129,7 @@ class Trainer:
         self._require_finite(step, **{"sum_of_the_weights": sum(tensor.sum().item() for tensor in weights.values())})
         training = {
             "run": self.run_id,
+            "family": self.family,
             "stage": stage,
             "step": step,
             "steps": self.plan.steps,

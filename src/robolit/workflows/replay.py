@@ -3,7 +3,7 @@
 import hashlib
 import shutil
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
 from queue import SimpleQueue
@@ -11,17 +11,15 @@ from typing import Any
 
 import numpy as np
 
+from robolit.benchmarks.contract import check_rendering
 from robolit.benchmarks.libero import tasks
 from robolit.benchmarks.libero.assets import find_assets
 from robolit.benchmarks.libero.demonstrations import Demonstration, read_demonstrations
-from robolit.benchmarks.worker import Worker, available_cores
-from robolit.errors import RobolitError, require_at_least, unknown
+from robolit.benchmarks.worker import Worker, WorkerCrash, default_workers
+from robolit.data.dataset import PROVENANCE
+from robolit.errors import RobolitError, require_at_least
 from robolit.progress import note, progress
 from robolit.storage import PARTIAL, atomic, claim, read_json, write_json
-
-PROVENANCE = "meta/robolit.json"
-RENDERINGS = ("stock", "draft")
-MAX_SIZE = 1024
 
 
 @dataclass(frozen=True)
@@ -41,10 +39,11 @@ class _Recorder:
     def __init__(self, task: tasks.Task, root: Path, assets: Path, size: int, render: str) -> None:
         # In this order: torch loads Triton, whose LLVM crashes if Mesa's is loaded already.
         from robolit.data.writer import DatasetWriter  # noqa: I001
+        from robolit.benchmarks.libero.loading import import_libero
         from robolit.benchmarks.libero.scene import Scene
 
         self.instruction = task.instruction
-        self.scene = Scene(task, assets, size, draft=render == "draft")
+        self.scene = Scene(import_libero(assets), task.definition, size, draft=render == "draft")
         self.writer = DatasetWriter(
             root, tasks.FPS, "panda", list(tasks.CAMERAS), size, tasks.STATE_NAMES, tasks.ACTION_NAMES
         )
@@ -56,7 +55,7 @@ def _open(*arguments: Any) -> None:
 
 def _record(demonstration: Demonstration) -> bool:
     recorder = _Recorder.current
-    recorder.scene.reset(demonstration.start, seed=int(demonstration.name.removeprefix("demo_")))
+    recorder.scene.start(demonstration.start, seed=int(demonstration.name.removeprefix("demo_")))
     images, states = [], []
     for action in demonstration.actions:
         # Before the action, as a policy sees them. LIBERO's own files store them after it.
@@ -100,10 +99,18 @@ def _replay_parts(parts: list[_Part], size: int, render: str, workers: int) -> N
         finally:
             idle.put(worker)
 
-    with progress("Replaying", total, done=total - left) as advance, ThreadPoolExecutor(len(pool)) as threads:
+    with progress("Replaying", total, done=total - left) as advance:
+        threads = ThreadPoolExecutor(len(pool))
         try:
-            list(threads.map(replay_part, pending))
+            for finished in as_completed([threads.submit(replay_part, part) for part in pending]):
+                finished.result()
+        except WorkerCrash as crash:
+            cause = str(crash).strip().splitlines()[-1]
+            raise RobolitError(f"The simulator crashed: {cause} The same command goes on from here.") from None
         finally:
+            for worker in pool:
+                worker.kill()
+            threads.shutdown(cancel_futures=True)
             for worker in pool:
                 worker.close()
 
@@ -131,10 +138,7 @@ def replay(
 ) -> dict[str, Any]:
     """Replays the first `episodes` demonstrations of each file, keeps those that succeed, and counts the rest."""
     require_at_least(1, episodes=episodes, workers=workers)
-    if render not in RENDERINGS:
-        raise unknown("rendering", render, RENDERINGS)
-    if size % 2 or not 32 <= size <= MAX_SIZE:
-        raise RobolitError(f"--size must be an even number from 32 to {MAX_SIZE}, not {size}.")
+    check_rendering(render, size)
     out = Path(out).resolve()
     staging = out.with_name(out.name + PARTIAL)
     parts = _read_parts(files, episodes, staging)
@@ -151,7 +155,7 @@ def replay(
         raise RobolitError(f"{out} holds something else. Choose another --out.")
 
     with claim(staging, "replay.json", source):
-        _replay_parts(parts, size, render, workers or available_cores())
+        _replay_parts(parts, size, render, workers or default_workers())
         dropped = {part.task.name: read_json(part.root / "dropped.json") for part in parts}
         kept = {part.root: len(part.demonstrations) - len(dropped[part.task.name]) for part in parts}
         if not any(kept.values()):

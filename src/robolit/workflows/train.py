@@ -1,6 +1,5 @@
 """From a dataset to a trained run, or on from where that run stopped."""
 
-import hashlib
 import json
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -16,7 +15,7 @@ from robolit.data.samples import Samples
 from robolit.errors import RobolitError
 from robolit.progress import note
 from robolit.provenance import library_versions
-from robolit.storage import claim, differences, read_json
+from robolit.storage import claim, differences, digest, read_json
 from robolit.training.card import PolicyCard
 from robolit.training.checkpoint import FORMAT_VERSION, Checkpoint
 from robolit.training.config import TrainConfig
@@ -106,7 +105,7 @@ def train(data: str | Path, out: str | Path, **options: Any) -> TrainResult:
     host.encode(samples.batch(np.array([wordiest]), accelerator.device).observation, with_images=False)
     images = None
     if card.stages.stage2.images:
-        images = Images(dataset, host, card.host_options, plan.augment, plan.cache_features, plan.frame_stride)
+        images = Images(dataset, host, plan.augment, plan.cache_features, plan.frame_stride)
         images.cache.check_size(config.cache_gb)
 
     identity = {
@@ -116,11 +115,13 @@ def train(data: str | Path, out: str | Path, **options: Any) -> TrainResult:
         "policy": asdict(card),
         "stage1_from": stage1.training["run"] if stage1 else None,
     }
-    run_id = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
+    run_id = digest(identity)
+    # Runs of one family differ in their seed alone.
+    family = digest(identity | {"plan": asdict(replace(plan, seed=0)), "stage1_from": None})
     given = json.loads(json.dumps(asdict(config), default=str))
     with claim(run.folder, MANIFEST, identity, id=run_id, options=given, versions=library_versions()):
         trainer = Trainer(
-            accelerator, policy, host, card, plan, samples, images, run, run_id, config.save_every, config.keep
+            accelerator, policy, host, card, plan, samples, images, run, run_id, family, config.save_every, config.keep
         )
         resumed = _resume(trainer, stage1)
         wandb = {"id": run_id, "name": run.folder.name, "dir": str(run.folder), "resume": "allow", "config": identity}

@@ -19,6 +19,11 @@ FPS = 20
 SETTLING_STEPS = 10
 # LeRobot's names for the cameras, and the simulator's.
 CAMERAS = {"image": "agentview", "image2": "robot0_eye_in_hand"}
+# What other datasets call them.
+CAMERA_ALIASES = {
+    **dict.fromkeys(("image", "agentview", "agentview_image"), "image"),
+    **dict.fromkeys(("image2", "wrist_image", "robot0_eye_in_hand", "robot0_eye_in_hand_image"), "image2"),
+}
 STATE_NAMES = ("x", "y", "z", "axis_angle1", "axis_angle2", "axis_angle3", "gripper_left", "gripper_right")
 ACTION_NAMES = ("dx", "dy", "dz", "daxis_angle1", "daxis_angle2", "daxis_angle3", "gripper")
 MAX_STEPS = {"libero_spatial": 280, "libero_object": 280, "libero_goal": 300, "libero_10": 520, "libero_90": 400}
@@ -44,6 +49,12 @@ class _ArrayUnpickler(pickle.Unpickler):
         return super().find_class(module, name)
 
 
+def read_start_states(path: Path) -> np.ndarray:
+    with zipfile.ZipFile(path) as file:
+        (name,) = (name for name in file.namelist() if name.endswith("data.pkl"))
+        return np.atleast_2d(_ArrayUnpickler(io.BytesIO(file.read(name))).load())
+
+
 @dataclass(frozen=True)
 class Task:
     suite: str
@@ -59,9 +70,7 @@ class Task:
 
     def start_states(self) -> np.ndarray:
         """The official evaluation start states, one a row."""
-        with zipfile.ZipFile(package_root() / "init_files" / self.suite / f"{self.name}.pruned_init") as file:
-            (name,) = (name for name in file.namelist() if name.endswith("data.pkl"))
-            return _ArrayUnpickler(io.BytesIO(file.read(name))).load()
+        return read_start_states(package_root() / "init_files" / self.suite / f"{self.name}.pruned_init")
 
 
 @cache

@@ -72,6 +72,9 @@ class Vision(FrameEncoder):
         self.register_buffer("mean", torch.zeros(len(taps), 1, width))
         self.register_buffer("components", torch.eye(width, channels).repeat(len(taps), 1, 1))
 
+    def extra_repr(self) -> str:
+        return f"taps={list(self.taps)}, channels={self.components.shape[-1]}"
+
     def _patches(self, frames: Tensor) -> Tensor:
         """(frames, taps, patches, width)."""
         channels = zip(frames.unbind(1), (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), strict=True)  # ImageNet's

@@ -71,9 +71,7 @@ class CompactHost(TrainableHost):
         self.state_encoder = nn.Sequential(
             nn.Linear(spec.state_size, 2 * width), nn.GELU(), nn.Linear(2 * width, layers * width)
         )
-        self.expert = Expert(
-            spec.action_size, spec.horizon, chosen.action_tokens, layers, width, spec.interface.heads
-        )
+        self.expert = Expert(spec.action_size, spec.horizon, chosen.action_tokens, layers, width, spec.interface.heads)
 
     def _words(self, instructions: list[str]) -> list[Tokens]:
         row_of = {instruction: row for row, instruction in enumerate(sorted(set(instructions)))}

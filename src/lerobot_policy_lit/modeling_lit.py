@@ -1,0 +1,66 @@
+"""A robolit checkpoint as a LeRobot policy. LeRobot's processors normalise; robolit does the rest."""
+
+from collections import deque
+from pathlib import Path
+from typing import Any, NoReturn
+
+import torch
+from lerobot.policies.pretrained import PreTrainedPolicy
+from torch import Tensor
+
+import robolit
+from lerobot_policy_lit.configuration_lit import LitConfig, refuse_training
+from robolit.hub import folder_or_download
+from robolit.method import Observation
+from robolit.training.lerobot_files import IMAGES, STATE
+
+
+class LitPolicy(PreTrainedPolicy):
+    config_class = LitConfig
+    name = "lit"
+
+    def __init__(self, config: LitConfig, **_: Any) -> None:
+        """Always with the checkpoint's weights, checked as `robolit.load` checks them."""
+        super().__init__(config)
+        if not config.pretrained_path:
+            refuse_training()
+        folder = folder_or_download(Path(config.pretrained_path).as_posix(), "model", config.pretrained_revision)
+        self._trained = robolit.load(folder, device=config.device)
+        self.model = self._trained.model
+        self.eval()
+        self.reset()
+
+    @classmethod
+    def from_pretrained(
+        cls, pretrained_name_or_path: str | Path, *, config: LitConfig | None = None, **options: Any
+    ) -> "LitPolicy":
+        config = config or LitConfig.from_pretrained(pretrained_name_or_path, revision=options.get("revision"))
+        config.pretrained_path = Path(pretrained_name_or_path)
+        return cls(config)
+
+    def _save_pretrained(self, save_directory: Path) -> None:
+        self._trained.checkpoint.copy_to(save_directory)
+
+    def reset(self) -> None:
+        self._action_queue: deque[Tensor] = deque()
+
+    @torch.no_grad()
+    def predict_action_chunk(self, batch: dict[str, Any], **_: Any) -> Tensor:
+        state, task = batch[STATE], batch["task"]
+        images = {
+            name: self._trained.resize(name, (255 * batch[IMAGES + name]).round().to(torch.uint8))
+            for name in self._trained.cameras
+        }
+        instructions = [task] * len(state) if isinstance(task, str) else list(task)
+        return self._trained.sample(Observation(state, instructions, images), seeds=[None] * len(state))
+
+    def select_action(self, batch: dict[str, Any], **_: Any) -> Tensor:
+        if not self._action_queue:
+            self._action_queue.extend(self.predict_action_chunk(batch)[:, : self.config.n_action_steps].unbind(1))
+        return self._action_queue.popleft()
+
+    def forward(self, *_: Any, **__: Any) -> NoReturn:
+        refuse_training()
+
+    def get_optim_params(self) -> NoReturn:
+        refuse_training()

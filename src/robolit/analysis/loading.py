@@ -1,0 +1,131 @@
+"""Reads results folders, and sorts them into policies: shards are merged, and seeds are kept side by side."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from robolit.benchmarks.results import EPISODES, FORMAT_VERSION, MANIFEST
+from robolit.errors import RobolitError
+from robolit.storage import check_format, differences, read_json, read_lines
+
+type Key = tuple[str, str, str]  # task, axis, episode
+type Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Results:
+    folder: Path
+    records: dict[Key, Record]
+    manifest: dict[str, Any]  # empty, if another tool wrote the folder
+
+    @property
+    def policy(self) -> dict[str, Any]:
+        if self.manifest:
+            return self.manifest["policy"]
+        # As published results are laid out: <policy>/seed<N>.
+        folder = self.folder.resolve()
+        home = folder.parent if re.fullmatch(r"seed\d+", folder.name) else folder
+        return {"name": home.name, "recipe": home.name, "id": str(folder), "family": str(home)}
+
+
+@dataclass
+class Contender:
+    """One policy, or one recipe trained with several seeds."""
+
+    name: str
+    sources: list[Results] = field(default_factory=list)
+    seeds: dict[str, dict[Key, Record]] = field(default_factory=dict)  # by the policy's id
+
+    @property
+    def policy(self) -> dict[str, Any]:
+        return self.sources[0].policy
+
+    @property
+    def is_blind(self) -> bool:
+        return self.policy.get("recipe") == "blind"
+
+    def add(self, results: Results) -> None:
+        known = self.seeds.setdefault(results.policy["id"], {})
+        if twice := known.keys() & results.records.keys():
+            other = next(r for r in self.sources if r.policy["id"] == results.policy["id"] and twice & r.records.keys())
+            raise RobolitError(
+                f"{other.folder} and {results.folder} hold the same policy on {len(twice)} of the same episodes, "
+                "which would count twice. Leave one out."
+            )
+        known |= results.records
+        self.sources.append(results)
+
+
+def _key(record: Any, where: str) -> Key:
+    if not isinstance(record, dict):
+        raise RobolitError(f"{where} is not a JSON object.")
+    for name in ("task", "axis", "episode", "success"):
+        if name not in record:
+            raise RobolitError(f"{where} has no {name}. Each line needs task, axis, episode and success.")
+    if record["success"] not in (True, False, None):
+        raise RobolitError(f"{where} has success {record['success']!r}. It must be true, false or, for an error, null.")
+    parts = []
+    for name in ("task", "axis", "episode"):
+        value = record[name]
+        value = int(value) if isinstance(value, float) and value.is_integer() else value  # As tables export them.
+        if type(value) not in (str, int):
+            raise RobolitError(f"{where} has {name} {value!r}. It must be text or a whole number.")
+        parts.append(str(value))
+    return parts[0], parts[1], parts[2]
+
+
+def read_results(file: Path) -> Results:
+    manifest = read_json(file.with_name(MANIFEST)) if file.with_name(MANIFEST).exists() else {}
+    if manifest:
+        check_format(manifest, file.with_name(MANIFEST), FORMAT_VERSION)
+    records: dict[Key, Record] = {}
+    # Only our own results say how many episodes to expect, so only there is a torn last line noticed otherwise.
+    for number, record in enumerate(read_lines(file, drop_torn_end=bool(manifest)), start=1):
+        key = _key(record, f"Record {number} of {file}")
+        if key in records and records[key]["success"] is not None:
+            raise RobolitError(f"Record {number} of {file} repeats task {key[0]}, axis {key[1]}, episode {key[2]}.")
+        records[key] = record
+    if not records:
+        raise RobolitError(f"{file} holds no episodes.")
+    return Results(file.parent, records, manifest)
+
+
+def _files(path: Path) -> list[Path]:
+    if path.is_file() and path.name == EPISODES:
+        return [path]
+    if (path / EPISODES).is_file():
+        return [path / EPISODES]
+    if below := sorted(path.glob(f"*/{EPISODES}")) + sorted(path.glob(f"*/*/{EPISODES}")):
+        return below
+    raise RobolitError(f"There is no {EPISODES} in {path}. Name the --out of `robolit eval`.")
+
+
+def common_protocol(everything: Sequence[Results]) -> dict[str, Any] | None:
+    ours = [results for results in everything if results.manifest]
+    for results in ours[1:]:
+        if changed := differences(ours[0].manifest["protocol"], results.manifest["protocol"]):
+            raise RobolitError(
+                f"The protocol of {ours[0].folder} (there) is not that of {results.folder} (here): "
+                f"{'; '.join(changed)}. Evaluate them the same way."
+            )
+    return ours[0].manifest["protocol"] if ours else None
+
+
+def load_contenders(paths: Sequence[str | Path]) -> list[Contender]:
+    everything = [read_results(file) for path in paths for file in _files(Path(path).expanduser())]
+    if not everything:
+        raise RobolitError("Name at least one results folder.")
+    common_protocol(everything)
+    by_family: dict[tuple[str, str], Contender] = {}
+    for results in everything:
+        name = str(results.policy["name"])
+        by_family.setdefault((results.policy["family"], name), Contender(name)).add(results)
+    contenders = list(by_family.values())
+    uses = Counter(contender.name for contender in contenders)
+    for contender in contenders:
+        if uses[contender.name] > 1:
+            contender.name += f" ({contender.sources[0].folder})"
+    return contenders

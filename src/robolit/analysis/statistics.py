@@ -1,0 +1,143 @@
+"""95% intervals and tests for success rates.
+
+Outcomes come as one (seeds, episodes) matrix of 0 and 1 for each axis. Axes count equally, whatever their sizes.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+type Outcomes = Sequence[np.ndarray]
+
+ALPHA = 0.05
+Z = float(special.ndtri(1 - ALPHA / 2))
+Z_POWER = float(special.ndtri(0.8))
+
+
+@dataclass(frozen=True)
+class Interval:
+    estimate: float
+    low: float
+    high: float
+
+    @property
+    def below(self) -> float:
+        return self.estimate - self.low
+
+    @property
+    def above(self) -> float:
+        return self.high - self.estimate
+
+
+def wilson(rate: float, count: int) -> Interval:
+    centre, spread = rate + Z**2 / (2 * count), Z * math.sqrt(rate * (1 - rate) / count + (Z / (2 * count)) ** 2)
+    low, high = ((centre + sign * spread) / (1 + Z**2 / count) for sign in (-1, 1))
+    return Interval(rate, 0.0 if rate == 0 else low, 1.0 if rate == 1 else high)
+
+
+def mcnemar(first: np.ndarray, second: np.ndarray) -> float:
+    """The exact two-sided p-value, from the episodes on which the two disagree."""
+    lost, gained = int((first > second).sum()), int((first < second).sum())
+    return min(1.0, 2 * float(special.bdtr(min(lost, gained), lost + gained, 0.5))) if lost + gained else 1.0
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    order = np.argsort(p_values)
+    adjusted = np.maximum.accumulate(np.take(p_values, order) * np.arange(len(order), 0, -1)).clip(max=1)
+    return adjusted[np.argsort(order)].tolist()
+
+
+def _newcombe(first: np.ndarray, second: np.ndarray) -> Interval:
+    """Second minus first on the same episodes: Newcombe (1998), method 10."""
+    a, b = (wilson(float(matrix.mean()), matrix.size) for matrix in (first, second))
+    covariance = float((first.mean(axis=0) * second.mean(axis=0)).mean()) - a.estimate * b.estimate
+    if covariance > 0:
+        covariance = max(0.0, covariance - 0.5 / first.shape[1])
+    spread = math.sqrt(a.estimate * (1 - a.estimate) * b.estimate * (1 - b.estimate))
+    correlation = covariance / spread if spread else 0.0
+
+    def margin(x: float, y: float) -> float:
+        return math.sqrt(max(0.0, x * x - 2 * correlation * x * y + y * y))
+
+    estimate = b.estimate - a.estimate
+    return Interval(estimate, estimate - margin(b.below, a.above), estimate + margin(b.above, a.below))
+
+
+def _mean_of(parts: Sequence[Interval]) -> Interval:
+    """For independent parts. Their margins add in squares (Zou and Donner, 2008)."""
+    estimate = sum(part.estimate for part in parts) / len(parts)
+    below, above = (math.hypot(*(getattr(part, side) for part in parts)) / len(parts) for side in ("below", "above"))
+    return Interval(estimate, estimate - below, estimate + above)
+
+
+def _seed_error(signed: Sequence[tuple[int, Outcomes]]) -> tuple[float, float]:
+    """The standard error, and its degrees of freedom, of a signed sum of policies' rates.
+
+    Seeds and episodes are crossed random effects. The spread between a policy's seeds already holds the luck of
+    single episodes, so of the spread between episodes only the part that all seeds share is added to it.
+    """
+    axes = len(signed[0][1])
+    per_episode = [sum(sign * outcomes[axis].mean(axis=0) for sign, outcomes in signed) for axis in range(axes)]
+    shared = sum(np.var(values, ddof=1) / np.size(values) for values in per_episode if np.size(values) > 1) / axes**2
+    terms = []
+    for _, outcomes in signed:
+        if (seeds := len(outcomes[0])) == 1:
+            continue
+        terms.append((np.mean([matrix.mean(axis=1) for matrix in outcomes], axis=0).var(ddof=1) / seeds, seeds - 1))
+        for matrix in (matrix for matrix in outcomes if matrix.shape[1] > 1):
+            residuals = matrix - matrix.mean(axis=0) - matrix.mean(axis=1, keepdims=True) + matrix.mean()
+            shared -= (residuals**2).sum() / ((seeds - 1) * (matrix.shape[1] - 1)) / matrix.size / axes**2
+    terms.append((max(0.0, float(shared)), max(1, sum(np.size(values) - 1 for values in per_episode))))
+    variance = sum(term for term, _ in terms)
+    if variance < 1e-15:
+        return 0.0, 1.0
+    return math.sqrt(variance), variance**2 / sum(term**2 / freedom for term, freedom in terms)  # Satterthwaite
+
+
+def _with_seeds(interval: Interval, signed: Sequence[tuple[int, Outcomes]], least: float) -> Interval:
+    """Never narrower than the episodes alone allow: a few seeds can agree by chance."""
+    margin = 0.0
+    if any(len(outcomes[0]) > 1 for _, outcomes in signed):
+        error, freedom = _seed_error(signed)
+        margin = error * float(special.stdtrit(freedom, 1 - ALPHA / 2))
+    low, high = min(interval.low, interval.estimate - margin), max(interval.high, interval.estimate + margin)
+    return Interval(interval.estimate, max(least, low), min(1.0, high))
+
+
+def success(outcomes: Outcomes) -> Interval:
+    """With one seed and one axis, Wilson's interval."""
+    return _with_seeds(
+        _mean_of([wilson(float(matrix.mean()), matrix.size) for matrix in outcomes]), [(1, outcomes)], 0.0
+    )
+
+
+def difference_over_episodes(first: Outcomes, second: Outcomes) -> Interval:
+    return _mean_of([_newcombe(a, b) for a, b in zip(first, second, strict=True)])
+
+
+def difference(first: Outcomes, second: Outcomes) -> Interval:
+    """Second minus first."""
+    return _with_seeds(difference_over_episodes(first, second), [(-1, first), (1, second)], -1.0)
+
+
+def p_value(first: np.ndarray, second: np.ndarray) -> float:
+    """For one axis: McNemar's or, with several seeds, that of the t-test which the interval inverts."""
+    if len(first) == len(second) == 1:
+        return mcnemar(first, second)
+    episodes = _newcombe(first, second)
+    if not (size := abs(episodes.estimate)):
+        return 1.0
+    error, freedom = _seed_error([(-1, [first]), (1, [second])])
+    towards_zero = episodes.below if episodes.estimate > 0 else episodes.above
+    over_seeds = float(special.stdtr(freedom, -size / error)) if error else 0.0
+    return 2 * max(over_seeds, float(special.ndtr(-Z * size / towards_zero)))
+
+
+def more_needed(interval: Interval, count: int, effect: float) -> int:
+    """How many to add to `count`, to find a difference of `effect` four times in five. To two figures."""
+    error = (interval.high - interval.low) / (2 * Z)
+    more = max(1, math.ceil(count * (((Z + Z_POWER) * error / effect) ** 2 - 1)))
+    return round(more, 2 - len(str(more)))

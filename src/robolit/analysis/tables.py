@@ -1,0 +1,164 @@
+"""A comparison as tables: for the terminal, Markdown, LaTeX and CSV. Names are users' text, and stay text."""
+
+import csv
+import io
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+
+SEEN_NOTE = "* Its training imitated this kind of shift."
+METHOD_NOTE = "Success in %, with 95% intervals. Differences are paired, in points; p is corrected across axes (Holm)."
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}"}
+_LATEX |= {">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
+_LATEX |= {character: "\\" + character for character in "&%$#_{}"}
+
+
+@dataclass(frozen=True)
+class Table:
+    header: list[str]
+    rows: list[list[str]]
+
+
+def printable(text: str) -> str:
+    """On one line, and without the characters that steer a terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def _interval(entry: dict[str, float], sign: str = "") -> str:
+    estimate, low, high = (f"{100 * entry[part]:{sign}.1f}" for part in ("estimate", "low", "high"))
+    return f"{estimate} ({low}, {high})"
+
+
+def _p(entry: dict[str, float]) -> str:
+    if "p_adjusted" not in entry:
+        return ""
+    return "<0.001" if entry["p_adjusted"] < 0.001 else f"{entry['p_adjusted']:.3f}"
+
+
+def axis_rows(document: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    return [*document["axes"].items(), *([("overall", document["overall"])] if len(document["axes"]) > 1 else [])]
+
+
+def success_table(document: dict[str, Any], part: str = "axes") -> Table:
+    title = {"axes": "axis", "suites": "suite", "difficulties": "difficulty", "tasks": "task"}[part]
+    rows = [
+        [label, str(row["episodes"])]
+        + [
+            _interval(row["success"][policy["name"]]) + "*" * (part == "axes" and label in policy["seen_axes"])
+            for policy in document["policies"]
+        ]
+        for label, row in (axis_rows(document) if part == "axes" else document[part].items())
+    ]
+    return Table([title, "episodes", *(policy["name"] for policy in document["policies"])], rows)
+
+
+def difference_table(document: dict[str, Any]) -> Table:
+    first, *others = (policy["name"] for policy in document["policies"])
+    rows = [
+        [label, *(cell for entry in row["differences"].values() for cell in (_interval(entry, "+"), _p(entry)))]
+        for label, row in axis_rows(document)
+    ]
+    return Table(["axis", *(cell for name in others for cell in (f"{name} minus {first}", "p"))], rows)
+
+
+def main_tables(document: dict[str, Any]) -> list[Table]:
+    return [success_table(document), *([difference_table(document)] if len(document["policies"]) > 1 else [])]
+
+
+def breakdowns(document: dict[str, Any], parts: tuple[str, ...] = ("suites", "difficulties", "tasks")) -> list[Table]:
+    return [success_table(document, part) for part in parts if len(document[part]) > 1]
+
+
+def heading(document: dict[str, Any]) -> str:
+    partial = " (partial)" * document["partial"]
+    if not (protocol := document["protocol"]):
+        return f"{document['episodes']:,} episodes{partial}"
+    return (
+        f"{protocol['benchmark']}: {document['episodes']:,} episodes{partial}, {protocol['render']} rendering at "
+        f"{protocol['image_size']} px, {protocol['prompts']} prompts, {protocol['execute_steps']} steps a chunk"
+    )
+
+
+def footnotes(document: dict[str, Any]) -> list[str]:
+    axes, counted = document["axes"], document["overall"]["axes"]
+    overall = [f"Overall is the unweighted mean of {', '.join(counted)}."] * (len(axes) > 1)
+    seen = [SEEN_NOTE] * any(axis in axes for policy in document["policies"] for axis in policy["seen_axes"])
+    method = METHOD_NOTE if len(document["policies"]) > 1 else METHOD_NOTE.split(". ")[0] + "."
+    return [method, *overall, *seen, *document["notes"]]
+
+
+def terminal(document: dict[str, Any]) -> str:
+    text = io.StringIO()
+    console = Console(file=text, width=1000, markup=False, emoji=False, highlight=False, color_system=None)
+    console.print(printable(heading(document)))
+    for table in main_tables(document) + breakdowns(document, ("suites", "difficulties")):
+        drawn = RichTable(*map(printable, table.header), box=box.SIMPLE_HEAD, show_edge=False)
+        for row in table.rows:
+            drawn.add_row(*map(printable, row))
+        console.print("", drawn)
+    for paragraph in (document["verdict"], footnotes(document)):
+        console.print("\n" + "\n".join(map(printable, paragraph)))
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def markdown(document: dict[str, Any]) -> str:
+    def escape(text: str) -> str:
+        return re.sub(r"([\\`*_\[\]<>|&~#$])", r"\\\1", printable(text))
+
+    blocks = [f"**{escape(heading(document))}**"]
+    for table in main_tables(document) + breakdowns(document):
+        header, *rows = ("| " + " | ".join(map(escape, row)) + " |" for row in (table.header, *table.rows))
+        blocks.append("\n".join([header, "|" + "---|" * len(table.header), *rows]))
+    blocks += ["\n".join(f"- {escape(line)}" for line in lines) for lines in (document["verdict"], footnotes(document))]
+    return "\n\n".join(blocks) + "\n"
+
+
+def latex(document: dict[str, Any]) -> str:
+    def escape(text: str) -> str:
+        return "".join(_LATEX.get(character, character) for character in printable(text))
+
+    lines = ["% Needs the booktabs package.", r"\begin{table}", r"\centering"]
+    for table in main_tables(document):
+        header, *rows = (" & ".join(map(escape, row)) + r" \\" for row in (table.header, *table.rows))
+        lines += [rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}", r"\toprule", header, r"\midrule", *rows]
+        lines += [r"\bottomrule", r"\end{tabular}", ""]
+    caption = escape(" ".join([heading(document) + ".", *footnotes(document)]))
+    return "\n".join([*lines, rf"\caption{{{caption}}}", r"\end{table}", ""])
+
+
+def comma_separated(document: dict[str, Any]) -> str:
+    def as_text(name: str) -> str:
+        """A spreadsheet would run it as a formula."""
+        return "'" * printable(name).lstrip().startswith(("=", "+", "-", "@")) + printable(name)
+
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    paired = ("estimate", "low", "high", "p_value", "p_adjusted")
+    writer.writerow(
+        [
+            "by",
+            "name",
+            "policy",
+            "episodes",
+            "partial",
+            "success",
+            "low",
+            "high",
+            "difference",
+            "difference_low",
+            "difference_high",
+            *paired[3:],
+        ]
+    )
+    parts = {"axis": document["axes"], "overall": {"overall": document["overall"]}, "suite": document["suites"]}
+    for by, rows in (parts | {"difficulty": document["difficulties"], "task": document["tasks"]}).items():
+        for name, row in rows.items():
+            for policy, rate in row["success"].items():
+                difference = row.get("differences", {}).get(policy, {})
+                labels = [by, as_text(name), as_text(policy), row["episodes"], document["partial"]]
+                writer.writerow([*labels, *rate.values(), *map(difference.get, paired)])
+    return text.getvalue()

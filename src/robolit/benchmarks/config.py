@@ -1,0 +1,49 @@
+"""The options of `robolit eval`. Imports nothing heavy, so that `--help` is quick."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class EvalConfig:
+    out: Path
+    """The results' folder. Giving the same options again resumes."""
+    benchmark: Literal["libero", "libero-shifts", "libero-plus"] = "libero"
+    """libero-shifts is our own, generated on stock LIBERO. libero-plus needs --libero-plus."""
+    suites: tuple[str, ...] = ()
+    """Default: those of libero_spatial, libero_object, libero_goal and libero_10 that it was trained on, or all."""
+    task_ids: tuple[int, ...] = ()
+    """Only these tasks of each suite, counted from 0 in LIBERO's order."""
+    axes: tuple[str, ...] = ()
+    """Only these of clean, camera, noise, light, background, robot, layout and language."""
+    episodes: int | None = None
+    """For each task on each axis. Default: 50 on libero, 5 on libero-shifts."""
+    sample: int | None = None
+    """On libero-plus, a subset of this size, stratified by axis, difficulty and suite."""
+    libero_plus: Path | None = None
+    """Your checkout of LIBERO-Plus, with its assets."""
+    prompts: Literal["clean", "official"] = "clean"
+    """On libero-plus, official keeps the file-name debris that ends most instructions."""
+    render: Literal["stock", "draft"] | None = None
+    """Default: what the run was trained on, or stock."""
+    size: int | None = None
+    """The images' height and width. Default: what the policy was trained on; 256 on libero-plus."""
+    cameras: dict[str, Any] = field(default_factory=dict)
+    """For cameras of unusual names: the policy's name for each, and LIBERO's, image or image2."""
+    checkpoint: int | None = None
+    """The step of the run's checkpoint to score. Default: the latest."""
+    execute_steps: int | None = None
+    """Actions executed of each chunk. Default: the policy's own setting."""
+    seed: int = 0
+    """Seeds fixtures, shifts and sampling noise. Policies must share it to be compared."""
+    shard: str | None = None
+    """i/n, with i from 0: run one of n parts, into its own --out. `robolit compare` merges them."""
+    workers: int | None = None
+    """Simulator processes. Default: one for each core, up to 8."""
+    videos: int = 2
+    """How many successes, and how many failures, to film on each axis."""
+    name: str | None = None
+    """What reports call the policy. Default: its recipe."""
+    device: str | None = None
+    """Default: a GPU if there is one."""

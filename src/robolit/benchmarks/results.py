@@ -1,0 +1,67 @@
+"""A results folder: `episodes.jsonl`, `protocol.json` and a few videos."""
+
+from collections import Counter
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+import numpy as np
+
+from robolit.benchmarks.contract import Episode
+from robolit.benchmarks.runner import VIDEO_FPS, Outcome
+from robolit.storage import append_line, atomic, read_lines, write_lines
+
+FORMAT_VERSION = 1
+EPISODES, MANIFEST, VIDEOS = "episodes.jsonl", "protocol.json", "videos"
+
+
+def _write_video(path: Path, frames: list[np.ndarray]) -> None:
+    import av
+
+    path.parent.mkdir(exist_ok=True)
+    with atomic(path) as draft, av.open(str(draft), "w", format="mp4") as container:
+        stream = container.add_stream("libx264", rate=VIDEO_FPS, options={"crf": "20"})
+        stream.height, stream.width = frames[0].shape[:2]
+        for frame in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
+        container.mux(stream.encode())
+
+
+class ResultsLog:
+    """Appends outcomes to a folder that the caller has claimed, after those that an earlier process left."""
+
+    def __init__(self, folder: Path, videos: int) -> None:
+        self.folder, self._videos, self._lock = folder, videos, Lock()
+        # Episodes that ended in an error get another try.
+        self.records = [record for record in read_lines(folder / EPISODES) if record["success"] is not None]
+        write_lines(folder / EPISODES, self.records)
+        self._filmed = Counter((record["axis"], record["success"]) for record in self.records if "video" in record)
+
+    def remaining(self, episodes: list[Episode]) -> list[Episode]:
+        done = {(record["task"], record["axis"], record["episode"]) for record in self.records}
+        return [episode for episode in episodes if episode.key not in done]
+
+    def wants_video(self, episode: Episode, success: bool) -> bool:
+        with self._lock:
+            self._filmed[episode.axis, success] += 1
+            return self._filmed[episode.axis, success] <= self._videos
+
+    def add(self, outcome: Outcome) -> None:
+        episode = outcome.episode
+        record: dict[str, Any] = {
+            "task": episode.task,
+            "axis": episode.axis,
+            "episode": episode.index,
+            "success": outcome.success,
+            "suite": episode.suite,
+            "instruction": episode.instruction,
+            "steps": outcome.steps,
+            "seconds": round(outcome.seconds, 2),
+        } | episode.details
+        if outcome.error:
+            record["error"] = outcome.error
+        if outcome.frames:
+            record["video"] = f"{VIDEOS}/{episode.axis}-{episode.task}-{episode.index}.mp4"
+            _write_video(self.folder / record["video"], outcome.frames)
+        append_line(self.folder / EPISODES, record)
+        self.records.append(record)

@@ -1,0 +1,26 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+import tyro
+
+import robolit
+from robolit.cli.common import Json, parse, report
+
+
+@dataclass
+class Options:
+    """Set results side by side on the episodes that they share. Differences are each policy minus the first."""
+
+    results: tyro.conf.Positional[list[Path]]
+    """Results folders, or folders of them. Shards are merged, and seeds are pooled."""
+    out: Path | None = None
+    """Also write a report: .html, .md, .tex or .csv."""
+    json: Json = False
+
+
+def main(arguments: list[str]) -> None:
+    options = parse(Options, "compare", arguments)
+    comparison = robolit.compare(options.results, out=options.out)
+    report(
+        comparison.document, f"{comparison}\n\nWrote {options.out}" if options.out else str(comparison), options.json
+    )

@@ -1,0 +1,26 @@
+"""A name that may be a folder or a repository on the Hugging Face Hub. Nothing here uploads."""
+
+import re
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import RevisionNotFoundError
+
+from robolit.errors import RobolitError
+
+
+def folder_or_download(name: str | Path, kind: str, revision: str | None = None, tag: str | None = None) -> Path:
+    """Only a string is taken for a Hub id. The `tag` is used if the repository has it."""
+    folder = Path(name).expanduser()
+    if folder.exists() or not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
+        return folder
+    try:
+        try:
+            return Path(snapshot_download(name, repo_type=kind, revision=revision or tag))
+        except RevisionNotFoundError:
+            return Path(snapshot_download(name, repo_type=kind, revision=revision))
+    except (OSError, ValueError) as error:
+        raise RobolitError(
+            f"{name} is not a folder, and the Hub gave no {kind} of that name ({type(error).__name__}). "
+            "Check the spelling and the network; for a private one, run `hf auth login`."
+        ) from None
