@@ -52,17 +52,20 @@ def write_json(path: Path, document: Any) -> None:
         draft.write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path) -> dict[str, Any]:
     try:
-        return json.loads(path.read_bytes())
+        document = json.loads(path.read_bytes())
     except FileNotFoundError:
         raise RobolitError(f"{path} is missing.") from None
     except ValueError as error:
         raise RobolitError(f"{path} is not valid JSON: {error}.") from None
+    if not isinstance(document, dict):
+        raise RobolitError(f"{path} must hold a JSON object.")
+    return document
 
 
-def check_format(stored: Any, path: Path, version: int) -> None:
-    found = stored.get("format_version") if isinstance(stored, dict) else None
+def check_format(stored: dict[str, Any], path: Path, version: int) -> None:
+    found = stored.get("format_version")
     if found is None:
         raise RobolitError(f"{path} has no format_version, so robolit did not write it. Move it away.")
     if found != version:

@@ -62,6 +62,6 @@ def verdict(document: dict[str, Any], overall: dict[str, Outcomes]) -> list[str]
             if direction <= 0:
                 surely = "" if interval.estimate <= 0 else ", on this evidence,"
                 sentences.append(
-                    f"{name} does no better{surely} than {blind}{where}, which ignores its cameras ({points(interval)})."
+                    f"{name} does no better{surely} than {blind}{where} ({points(interval)}); {blind} uses no camera."
                 )
     return sentences

@@ -1,6 +1,5 @@
 """Puts images into batches: cached features of fixed views, or cached frames that are augmented afresh."""
 
-import hashlib
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -17,17 +16,11 @@ from robolit.data.frames import check_footage, read_frames
 from robolit.hosts import TrainableHost
 from robolit.method import Batch
 from robolit.storage import atomic, cache_root, digest
+from robolit.training.checksum import tensor_digest
 
 AUGMENTED_VIEWS = 2  # of each frame, beside the plain one, where features are cached
 CALIBRATION_EPISODES, CALIBRATION_STEPS = 32, 4
 ENCODING_BATCH = 32
-
-
-def _hash(tensors: Iterable[Tensor]) -> str:
-    running = hashlib.sha256()
-    for tensor in tensors:
-        running.update(tensor.detach().cpu().flatten().view(torch.uint8).numpy())
-    return running.hexdigest()
 
 
 class Images:
@@ -48,7 +41,7 @@ class Images:
         if self.encoder is None:
             return FrameCache(self.dataset, self.stride, 1, frame, self._key)
         views = 1 + AUGMENTED_VIEWS * self.augmented
-        key = (self._key, repr(self.encoder), _hash(self.encoder.state_dict().values()))
+        key = (self._key, repr(self.encoder), tensor_digest(self.encoder.state_dict()))
         return FrameCache(self.dataset, self.stride, views, self.encoder(frame[None])[0].half(), key)
 
     def _frames(self, episode: Episode, camera: str, steps: Iterable[int]) -> Tensor:
@@ -70,7 +63,9 @@ class Images:
         encoder = self.host.frame_encoder()
         if encoder is None:
             return
-        key = digest((self.dataset.fingerprint, self._key, repr(encoder), _hash(encoder.parameters())))
+        key = digest(
+            (self.dataset.fingerprint, self._key, repr(encoder), tensor_digest(dict(encoder.named_parameters())))
+        )
         path = cache_root() / "calibration" / f"{key}.safetensors"
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):

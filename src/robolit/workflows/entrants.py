@@ -60,7 +60,7 @@ def _ours(policy: TrainedPolicy, config: EvalConfig) -> Entrant:
         raise RobolitError(f"--execute-steps is {config.execute_steps}, but a chunk has {card.horizon} actions.")
     identity = {
         "name": card.recipe + "+language" * card.show_language + "+augment" * training["augment"],
-        "id": _weights_id(policy.checkpoint.folder),
+        "id": digest(policy.checkpoint.description),
         "family": digest([training["family"], training["step"]]),
         "host": card.host,
         "recipe": card.recipe,

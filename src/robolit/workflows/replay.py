@@ -95,7 +95,7 @@ def _replay_parts(parts: list[_Part], size: int, render: str, workers: int) -> N
                         dropped.append(demonstration.name)
                     advance()
                 worker.call(_close)
-                write_json(draft / "dropped.json", dropped)
+                write_json(draft / "dropped.json", {part.task.name: dropped})
         finally:
             idle.put(worker)
 
@@ -156,7 +156,7 @@ def replay(
 
     with claim(staging, "replay.json", source):
         _replay_parts(parts, size, render, workers or default_workers())
-        dropped = {part.task.name: read_json(part.root / "dropped.json") for part in parts}
+        dropped = {task: names for part in parts for task, names in read_json(part.root / "dropped.json").items()}
         kept = {part.root: len(part.demonstrations) - len(dropped[part.task.name]) for part in parts}
         if not any(kept.values()):
             raise RobolitError("No replay ended in success, so there is no dataset. Are these LIBERO's files?")

@@ -98,7 +98,7 @@ class Vision(FrameEncoder):
             scales = variances[kept].clamp(min=1e-6) ** -0.25
             scales /= (variances[kept] * scales.square()).mean().clamp(min=1e-6).sqrt()
             self.mean[tap] = rows.mean(dim=0)
-            self.components[tap] = directions[:, kept] * scales
+            self.components[tap, :, : len(scales)] = directions[:, kept] * scales
 
     def unused_parameters(self) -> list[nn.Parameter]:
         return [self.model.embeddings.mask_token, *self.model.layernorm.parameters()]

@@ -31,6 +31,16 @@ class Options:
     state_noise: float = 0.0
     loss_floor: float = 0.3
 
+    def __post_init__(self) -> None:
+        taps = [*self.vision_taps, *self.language_taps]
+        if not 0 < len(self.vision_taps) == len(self.language_taps) or any(type(t) is not int or t < 1 for t in taps):
+            raise RobolitError(
+                "vision_taps and language_taps must each name a layer, from 1, for every coupling layer."
+            )
+        for name in ("image_size", "action_tokens", "noise_draws", "sampling_steps"):
+            if getattr(self, name) < 1:
+                raise RobolitError(f"The host option {name} must be at least 1.")
+
 
 class CompactHost(TrainableHost):
     sizes: ClassVar[dict[str, Size]] = {
@@ -53,8 +63,6 @@ class CompactHost(TrainableHost):
     def __init__(self, spec: HostSpec, options: dict[str, Any], assets: Path | None = None) -> None:
         super().__init__(spec, options, assets)
         self.options = chosen = Options(**options)
-        if len(chosen.vision_taps) != len(chosen.language_taps):
-            raise RobolitError("vision_taps and language_taps must each name one layer for every coupling layer.")
         self.coupling_layers = layers = len(chosen.vision_taps)
         self.semantic_width = self.visual_width = width = spec.interface.width
         self.noise_shape = (spec.horizon, spec.action_size)

@@ -1,0 +1,91 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from robolit import RobolitError
+from robolit.benchmarks import hosting
+from robolit.benchmarks.libero.assets import find_assets
+from robolit.benchmarks.libero.stock import Libero, Selection
+from robolit.benchmarks.libero.tasks import CAMERAS, OFFICIAL_SUITES, suite_tasks
+from robolit.benchmarks.worker import Worker, WorkerCrash
+from tests.benchmarks import probes
+
+ACTIONS = np.random.default_rng(0).uniform(-1, 1, (12, 7)).astype("float32")
+
+
+def episode(benchmark, task_id=5, index=0):
+    return benchmark.episodes(Selection(["libero_spatial"], [task_id]), seed=0)[index]
+
+
+def test_the_official_protocol_is_40_tasks_of_50_start_states():
+    episodes = Libero(None, 128, "stock").episodes(Selection(OFFICIAL_SUITES), seed=0)
+    assert len({episode.key for episode in episodes}) == 2000
+    assert list({episode.suite: episode.max_steps for episode in episodes}.values()) == [280, 280, 300, 520]
+    assert all(len(task.start_states()) == 50 for suite in OFFICIAL_SUITES for task in suite_tasks(suite))
+    assert suite_tasks("libero_10")[2].instruction == "turn on the stove and put the moka pot on it"
+
+
+def test_frames_states_and_physics_equal_lerobots(worker, libero_assets):
+    """So the images are turned once, the rotation is axis-angle, and the rate is 20 Hz."""
+    benchmark, cameras = Libero(libero_assets, 128, "stock"), tuple(CAMERAS)
+    chosen = episode(benchmark, index=3)
+    worker.call(hosting.begin, benchmark, episode(benchmark), 1, ())  # An earlier episode must leave no trace.
+    worker.call(hosting.act, ACTIONS, ())
+    ours = [worker.call(hosting.begin, benchmark, chosen, 7, cameras)]
+    ours += [worker.call(hosting.act, chunk, cameras)[1] for chunk in (ACTIONS[:10], ACTIONS[10:])]
+
+    peer = Worker()
+    try:
+        theirs, positions, instruction = peer.call(
+            probes.lerobot_trace, libero_assets, "libero_spatial", 5, 3, 7, ACTIONS, [0, 10, 12], 128
+        )
+    finally:
+        peer.close()
+    assert instruction == chosen.instruction
+    assert np.array_equal(worker.call(probes.positions), positions)
+    for (images, state), expected in zip(ours, theirs, strict=True):
+        assert np.array_equal(state, expected["observation.state"])
+        for name in cameras:
+            assert np.array_equal(images[name], expected[f"observation.images.{name}"])
+
+
+def test_the_start_state_holds_and_this_mujoco_keeps_the_bowl_on_the_ramekin(worker, libero_assets):
+    benchmark = Libero(libero_assets, 128, "stock")
+    for index in (0, 1):
+        worker.call(hosting.begin, benchmark, episode(benchmark, index=index), 0, ())
+        assert worker.call(probes.bowl_rests_on_the_ramekin)
+        start = suite_tasks("libero_spatial")[5].start_states()[index]
+        np.testing.assert_allclose(worker.call(probes.positions)[:7], start[1:8], atol=0.02)  # The arm's joints.
+        np.testing.assert_allclose(worker.call(probes.positions)[16:18], start[17:19], atol=0.002)  # The other bowl.
+
+
+def test_draft_looks_like_stock_and_moves_the_same(worker, libero_assets):
+    stock, draft = Libero(libero_assets, 128, "stock"), Libero(libero_assets, 128, "draft")
+    fine = worker.call(probes.start, stock, episode(stock))
+    rough = worker.call(probes.start, draft, replace(episode(draft), scene="draft"))
+    assert np.array_equal(fine["state"], rough["state"])
+    for name in CAMERAS:
+        assert 0 < np.abs(fine["images"][name].astype(int) - rough["images"][name]).mean() < 8
+
+
+def test_a_diverged_simulation_is_a_crash(worker, libero_assets):
+    benchmark = Libero(libero_assets, 128, "stock")
+    worker.call(hosting.begin, benchmark, episode(benchmark), 0, ())
+    with pytest.raises(WorkerCrash, match="diverged"):
+        worker.call(probes.diverge)
+
+
+def test_a_machine_without_egl_is_told_what_to_install(libero_assets):
+    bare = Worker()
+    try:
+        with pytest.raises(RobolitError, match="apt-get install libegl1"):
+            bare.call(probes.open_without_egl, libero_assets)
+    finally:
+        bare.close()
+
+
+def test_a_wrong_asset_folder_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("ROBOLIT_LIBERO_ASSETS", str(tmp_path))
+    with pytest.raises(RobolitError, match="lacks articulated_objects"):
+        find_assets()

@@ -1,0 +1,80 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+import robolit
+from tests.toy_data import write_toy_dataset
+
+QUICK = {"size": "tiny", "steps": 8, "batch_size": 4, "horizon": 4, "device": "cpu"}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(tmp_path_factory):
+    torch.set_num_threads(1)  # Tiny models only lose by more.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ROBOLIT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("WANDB_MODE", "offline")
+        patch.setenv("ACCELERATE_USE_CPU", "true")
+        yield
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    if not os.environ.get("ROBOLIT_TEST_DATA"):
+        pytest.skip("ROBOLIT_TEST_DATA is not set")
+    return Path(os.environ["ROBOLIT_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def toy(tmp_path_factory):
+    return write_toy_dataset(tmp_path_factory.mktemp("toy") / "dataset")
+
+
+@pytest.fixture(scope="session")
+def toy_run(toy, tmp_path_factory):
+    return robolit.train(toy, tmp_path_factory.mktemp("toy") / "run", **QUICK).run
+
+
+@pytest.fixture(scope="session")
+def libero_assets():
+    from robolit.benchmarks.libero.assets import find_assets
+
+    try:
+        return find_assets()
+    except robolit.RobolitError as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def libero_files(test_data, tmp_path_factory):
+    from scripts.tables_to_hdf5 import convert
+
+    return convert(test_data / "libero_spatial", tmp_path_factory.mktemp("hdf5"))
+
+
+@pytest.fixture(scope="session")
+def libero_dataset(libero_files, libero_assets, tmp_path_factory):
+    """Real demonstrations of two tasks, replayed. Of the four, one fails."""
+    out = tmp_path_factory.mktemp("libero") / "dataset"
+    files = [file for file in libero_files if "between" in file.name or "next_to_the_cookie" in file.name]
+    robolit.replay(files, out, size=64, render="draft", episodes=2)
+    return out
+
+
+@pytest.fixture(scope="session")
+def libero_run(libero_dataset, tmp_path_factory):
+    return robolit.train(libero_dataset, tmp_path_factory.mktemp("libero") / "run", size="tiny", steps=40).run
+
+
+@pytest.fixture(scope="session")
+def worker(libero_assets):
+    """Tests reach the simulator as the product does, in a process of its own."""
+    from robolit.benchmarks.worker import Worker
+
+    started = Worker()
+    yield started
+    started.close()
