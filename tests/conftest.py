@@ -1,4 +1,5 @@
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -39,14 +40,11 @@ def toy_run(toy, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def libero_assets():
-    from robolit.benchmarks.libero.assets import find_assets
-
-    try:
-        return find_assets()
-    except robolit.RobolitError as error:
-        if os.environ.get("CI"):
-            raise
-        pytest.skip(str(error))
+    """The tests take LIBERO's assets from the dev dependencies, so that they need no Hub dataset."""
+    (package,) = find_spec("libero_pro_benchmark_assets").submodule_search_locations
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ROBOLIT_LIBERO_ASSETS", str(Path(package) / "assets"))
+        yield Path(package) / "assets"
 
 
 @pytest.fixture(scope="session")

@@ -52,7 +52,7 @@ def tiny_policy(host: str, recipe: str, show_language: bool = False) -> tuple[Po
     policy, built = tiny_card(host, recipe, show_language).build()
     with torch.no_grad():
         for parameter in policy.parameters():
-            parameter += 0.05 * torch.randn_like(parameter)
+            parameter.add_(torch.randn_like(parameter), alpha=0.05)
     return policy.eval(), built
 
 

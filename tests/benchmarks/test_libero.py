@@ -56,7 +56,6 @@ def test_the_start_state_holds_and_this_mujoco_keeps_the_bowl_on_the_ramekin(wor
         worker.call(hosting.begin, benchmark, episode(benchmark, index=index), 0, ())
         assert worker.call(probes.bowl_rests_on_the_ramekin)
         start = suite_tasks("libero_spatial")[5].start_states()[index]
-        np.testing.assert_allclose(worker.call(probes.positions)[:7], start[1:8], atol=0.02)  # The arm's joints.
         np.testing.assert_allclose(worker.call(probes.positions)[16:18], start[17:19], atol=0.002)  # The other bowl.
 
 

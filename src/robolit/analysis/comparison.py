@@ -146,7 +146,7 @@ def compare(*results: str | Path | Sequence[str | Path], out: str | Path | None 
         return {name: _row(contenders, list(_by_axis(group).values()), paired=False) for name, group in groups.items()}
 
     groups = [axes[axis] for axis in counted]
-    document = {
+    document: dict[str, Any] = {
         "protocol": common_protocol([source for contender in contenders for source in contender.sources]),
         "policies": [_describe(contender, len(keys)) for contender in contenders],
         "episodes": len(keys),

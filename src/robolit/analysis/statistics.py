@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+from scipy import optimize, special
 
 type Outcomes = Sequence[np.ndarray]
 
 ALPHA = 0.05
+SMALLEST_P = 1e-9
 Z = float(special.ndtri(1 - ALPHA / 2))
 Z_POWER = float(special.ndtri(0.8))
 
@@ -32,7 +33,7 @@ class Interval:
         return self.high - self.estimate
 
 
-def wilson(rate: float, count: int) -> Interval:
+def wilson(rate: float, count: float) -> Interval:
     centre, spread = rate + Z**2 / (2 * count), Z * math.sqrt(rate * (1 - rate) / count + (Z / (2 * count)) ** 2)
     low, high = ((centre + sign * spread) / (1 + Z**2 / count) for sign in (-1, 1))
     return Interval(rate, 0.0 if rate == 0 else low, 1.0 if rate == 1 else high)
@@ -50,12 +51,26 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted[np.argsort(order)].tolist()
 
 
-def _newcombe(first: np.ndarray, second: np.ndarray) -> Interval:
+def _mean(outcomes: Outcomes) -> float:
+    return float(np.mean([matrix.mean() for matrix in outcomes]))
+
+
+def _effective(counts: Sequence[int]) -> float:
+    """The size of a plain sample that is as good as equally weighted samples of these sizes (Kish)."""
+    return len(counts) ** 2 / sum(1 / count for count in counts)
+
+
+def _over_episodes(outcomes: Outcomes) -> Interval:
+    return wilson(_mean(outcomes), _effective([matrix.size for matrix in outcomes]))
+
+
+def difference_over_episodes(first: Outcomes, second: Outcomes) -> Interval:
     """Second minus first on the same episodes: Newcombe (1998), method 10."""
-    a, b = (wilson(float(matrix.mean()), matrix.size) for matrix in (first, second))
-    covariance = float((first.mean(axis=0) * second.mean(axis=0)).mean()) - a.estimate * b.estimate
+    a, b = _over_episodes(first), _over_episodes(second)
+    both = _mean([x.mean(axis=0) * y.mean(axis=0) for x, y in zip(first, second, strict=True)])
+    covariance = both - a.estimate * b.estimate
     if covariance > 0:
-        covariance = max(0.0, covariance - 0.5 / first.shape[1])
+        covariance = max(0.0, covariance - 0.5 / _effective([matrix.shape[1] for matrix in first]))
     spread = math.sqrt(a.estimate * (1 - a.estimate) * b.estimate * (1 - b.estimate))
     correlation = covariance / spread if spread else 0.0
 
@@ -66,18 +81,11 @@ def _newcombe(first: np.ndarray, second: np.ndarray) -> Interval:
     return Interval(estimate, estimate - margin(b.below, a.above), estimate + margin(b.above, a.below))
 
 
-def _mean_of(parts: Sequence[Interval]) -> Interval:
-    """For independent parts. Their margins add in squares (Zou and Donner, 2008)."""
-    estimate = sum(part.estimate for part in parts) / len(parts)
-    below, above = (math.hypot(*(getattr(part, side) for part in parts)) / len(parts) for side in ("below", "above"))
-    return Interval(estimate, estimate - below, estimate + above)
+def _margin_over_seeds(signed: Sequence[tuple[int, Outcomes]], alpha: float) -> float:
+    """For a signed sum of policies' rates, with seeds and episodes as crossed random effects.
 
-
-def _seed_error(signed: Sequence[tuple[int, Outcomes]]) -> tuple[float, float]:
-    """The standard error, and its degrees of freedom, of a signed sum of policies' rates.
-
-    Seeds and episodes are crossed random effects. The spread between a policy's seeds already holds the luck of
-    single episodes, so of the spread between episodes only the part that all seeds share is added to it.
+    The spread between a policy's seeds already holds the luck of single episodes, so of the spread between
+    episodes only the part that all seeds share is added to it.
     """
     axes = len(signed[0][1])
     per_episode = [sum(sign * outcomes[axis].mean(axis=0) for sign, outcomes in signed) for axis in range(axes)]
@@ -90,32 +98,25 @@ def _seed_error(signed: Sequence[tuple[int, Outcomes]]) -> tuple[float, float]:
         for matrix in (matrix for matrix in outcomes if matrix.shape[1] > 1):
             residuals = matrix - matrix.mean(axis=0) - matrix.mean(axis=1, keepdims=True) + matrix.mean()
             shared -= (residuals**2).sum() / ((seeds - 1) * (matrix.shape[1] - 1)) / matrix.size / axes**2
-    terms.append((max(0.0, float(shared)), max(1, sum(np.size(values) - 1 for values in per_episode))))
+    if not terms:
+        return 0.0
     variance = sum(term for term, _ in terms)
-    if variance < 1e-15:
-        return 0.0, 1.0
-    return math.sqrt(variance), variance**2 / sum(term**2 / freedom for term, freedom in terms)  # Satterthwaite
+    freedom = variance**2 / sum(term**2 / count for term, count in terms) if variance > 1e-15 else 1  # Welch
+    # Each part takes its own quantile: with pooled degrees of freedom, three seeds cover only 90%.
+    over_seeds = special.stdtrit(freedom, alpha / 2) * math.sqrt(variance)
+    return math.hypot(over_seeds, special.ndtri(alpha / 2) * math.sqrt(max(0.0, float(shared))))
 
 
 def _with_seeds(interval: Interval, signed: Sequence[tuple[int, Outcomes]], least: float) -> Interval:
     """Never narrower than the episodes alone allow: a few seeds can agree by chance."""
-    margin = 0.0
-    if any(len(outcomes[0]) > 1 for _, outcomes in signed):
-        error, freedom = _seed_error(signed)
-        margin = error * float(special.stdtrit(freedom, 1 - ALPHA / 2))
+    margin = _margin_over_seeds(signed, ALPHA)
     low, high = min(interval.low, interval.estimate - margin), max(interval.high, interval.estimate + margin)
     return Interval(interval.estimate, max(least, low), min(1.0, high))
 
 
 def success(outcomes: Outcomes) -> Interval:
     """With one seed and one axis, Wilson's interval."""
-    return _with_seeds(
-        _mean_of([wilson(float(matrix.mean()), matrix.size) for matrix in outcomes]), [(1, outcomes)], 0.0
-    )
-
-
-def difference_over_episodes(first: Outcomes, second: Outcomes) -> Interval:
-    return _mean_of([_newcombe(a, b) for a, b in zip(first, second, strict=True)])
+    return _with_seeds(_over_episodes(outcomes), [(1, outcomes)], 0.0)
 
 
 def difference(first: Outcomes, second: Outcomes) -> Interval:
@@ -124,16 +125,19 @@ def difference(first: Outcomes, second: Outcomes) -> Interval:
 
 
 def p_value(first: np.ndarray, second: np.ndarray) -> float:
-    """For one axis: McNemar's or, with several seeds, that of the t-test which the interval inverts."""
+    """For one axis: McNemar's or, with several seeds, the level at which the interval just reaches zero."""
     if len(first) == len(second) == 1:
         return mcnemar(first, second)
-    episodes = _newcombe(first, second)
-    if not (size := abs(episodes.estimate)):
+    episodes = difference_over_episodes([first], [second])
+    if (size := abs(episodes.estimate)) < 1e-12:
         return 1.0
-    error, freedom = _seed_error([(-1, [first]), (1, [second])])
+
+    def excess(alpha: float) -> float:
+        return _margin_over_seeds([(-1, [first]), (1, [second])], alpha) - size
+
+    over_seeds = optimize.brentq(excess, SMALLEST_P, 1) if excess(SMALLEST_P) > 0 else SMALLEST_P
     towards_zero = episodes.below if episodes.estimate > 0 else episodes.above
-    over_seeds = float(special.stdtr(freedom, -size / error)) if error else 0.0
-    return 2 * max(over_seeds, float(special.ndtr(-Z * size / towards_zero)))
+    return max(over_seeds, 2 * float(special.ndtr(-Z * size / towards_zero)))
 
 
 def more_needed(interval: Interval, count: int, effect: float) -> int:

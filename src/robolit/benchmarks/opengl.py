@@ -21,3 +21,6 @@ except Exception as error:  # Each backend has error types of its own.
         f"OpenGL could not start ({error}). Without a display MuJoCo needs EGL: on Debian or Ubuntu, run "
         "`apt-get install libegl1 libgl1 libgl1-mesa-dri libglib2.0-0`, and unset MUJOCO_GL or set it to egl."
     ) from None
+
+# Left alone, MuJoCo writes its warnings to a file in the user's working directory.
+mujoco.set_mju_user_warning(lambda message: print(f"MuJoCo: {message}", file=sys.stderr))

@@ -1,6 +1,8 @@
 """Writes episodes as an ordinary LeRobot v3.0 dataset, with LeRobot's own writer."""
 
+import io
 from collections.abc import Sequence
+from contextlib import redirect_stderr
 from pathlib import Path
 
 import av
@@ -15,7 +17,7 @@ LOCAL_ID = "local/dataset"  # LeRobot wants a Hub id even for a folder.
 
 def _quiet() -> None:
     datasets.disable_progress_bars()
-    av.logging.set_level(av.logging.ERROR)
+    av.logging.set_libav_level(av.logging.ERROR)
 
 
 class DatasetWriter:
@@ -72,4 +74,5 @@ class DatasetWriter:
 
 def join_datasets(parts: list[Path], root: Path) -> None:
     _quiet()
-    aggregate_datasets([LOCAL_ID] * len(parts), LOCAL_ID, roots=parts, aggr_root=root)
+    with redirect_stderr(io.StringIO()):  # Its progress bars.
+        aggregate_datasets([LOCAL_ID] * len(parts), LOCAL_ID, roots=parts, aggr_root=root)

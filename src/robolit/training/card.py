@@ -28,7 +28,7 @@ class PolicyCard:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "PolicyCard":
-        typed = {
+        typed: dict[str, Any] = {
             "interface": InterfaceConfig(**stored["interface"]),
             "cameras": {name: tuple(size) for name, size in stored["cameras"].items()},
             "state_range": Range(**stored["state_range"]),

@@ -73,7 +73,7 @@ class LiberoPlus(Libero):
         return self.assets.parent
 
     def protocol(self) -> dict[str, Any]:
-        protocol = super().protocol() | {"prompts": self.prompts}
+        protocol: dict[str, Any] = super().protocol() | {"prompts": self.prompts}
         del protocol["simulator"]["hf-libero"]
         return protocol | {"instances": digest(_listing(self.root))}
 

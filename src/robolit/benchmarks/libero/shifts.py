@@ -65,7 +65,7 @@ def _light(strength: float, random: np.random.Generator) -> Shift:
 
 
 def _background(strength: float, random: np.random.Generator) -> Shift:
-    parts = ["surface", "room"] if strength > 0.4 else [random.choice(["surface", "room"])]
+    parts = ["surface", "room"] if strength > 0.4 else [str(random.choice(["surface", "room"]))]
     return {
         part: {"texture": random.choice(TEXTURES), "tint": 1 + strength * random.uniform(-0.6, 0.6, 3)}
         for part in parts

@@ -15,6 +15,8 @@ from robolit.hosts.compact.backbone import TINY, Language, Vision
 from robolit.hosts.compact.expert import Context, Expert
 from robolit.method import Features, Guidance, InterfaceConfig, Layer, Observation, ParameterRoles, Source, Tokens
 
+LOSS_LEVEL_FLOOR = 0.3
+
 
 @dataclass(frozen=True)
 class Options:
@@ -27,9 +29,6 @@ class Options:
     action_tokens: int = 5
     noise_draws: int = 2  # for each training sample: the expert costs less than the images that it reads
     sampling_steps: int = 5
-    noise_scale: float = 1.0
-    state_noise: float = 0.0
-    loss_floor: float = 0.3
 
     def __post_init__(self) -> None:
         taps = [*self.vision_taps, *self.language_taps]
@@ -111,10 +110,7 @@ class CompactHost(TrainableHost):
     def encode(self, observation: Observation, with_images: bool) -> Features:
         given = (observation.encoded_images or observation.images) if with_images else {}
         cameras = [name for name in self.spec.cameras if name in given]
-        state = observation.state
-        if self.training:
-            state = state + self.options.state_noise * torch.randn_like(state)
-        states = self.state_encoder(state)[:, None].chunk(self.coupling_layers, dim=-1)
+        states = self.state_encoder(observation.state)[:, None].chunk(self.coupling_layers, dim=-1)
         streams = zip(self._words(observation.instructions), states, self._patches(observation, cameras), strict=True)
         layers = [Layer(Tokens.join([words, Tokens.of(state)]), patches) for words, state, patches in streams]
         return Features(layers, dict.fromkeys(cameras, (self.side, self.side)))
@@ -135,7 +131,7 @@ class CompactHost(TrainableHost):
         clean = actions[:, None] * real
         estimate = self.expert(level * noise + (1 - level) * clean, time, conditioning)
         # The velocity's error is the estimate's over the noise level; the floor keeps its weight finite.
-        errors = ((estimate - clean) / level.clamp(min=self.options.loss_floor)).square()
+        errors = ((estimate - clean) / level.clamp(min=LOSS_LEVEL_FLOOR)).square()
         return (errors * real).mean() / mask.float().mean()
 
     def sample(self, conditioning: list[Context], noise: Tensor, guidance: Guidance | None = None) -> Tensor:
@@ -143,7 +139,7 @@ class CompactHost(TrainableHost):
             estimate = self.expert(noisy[:, None], noisy.new_full((len(noisy), 1), level), conditioning)
             return (noisy - estimate[:, 0]) / level
 
-        actions, steps = noise * self.options.noise_scale, self.options.sampling_steps
+        actions, steps = noise, self.options.sampling_steps
         for level in (1 - step / steps for step in range(steps)):
             expert = partial(velocity, level=level)
             actions = actions - (guidance(actions, level, expert) if guidance else expert(actions)) / steps
