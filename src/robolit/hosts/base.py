@@ -34,7 +34,6 @@ class Size:
     lr: float = 1e-4
     backbone_lr: float = 1e-5
     weight_decay: float = 0.01
-    muon: bool = False  # for the hidden matrices outside the backbone; all else takes AdamW
 
 
 class FrameEncoder(nn.Module, ABC):

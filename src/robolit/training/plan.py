@@ -48,7 +48,6 @@ class Plan:
     train_backbone: bool
     backbone_lr: float
     weight_decay: float
-    muon: bool
     held_out: float
     cache_features: bool
     frame_stride: int
@@ -158,7 +157,6 @@ def make_plan(config: TrainConfig, size: Size, dataset: Dataset, on_cpu: bool) -
         train_backbone=config.train_backbone,
         backbone_lr=config.backbone_lr or size.backbone_lr,
         weight_decay=size.weight_decay,
-        muon=size.muon,
         held_out=config.held_out,
         cache_features=features,
         frame_stride=config.frame_stride or (stride if features else 1),

@@ -46,9 +46,10 @@ class CompactHost(TrainableHost):
         "full": Size(
             asdict(Options()),
             InterfaceConfig(latents=8, width=128, heads=4, groups=3, goal_tokens=4, mlp_width=256),
-            steps=12_000,
+            steps=10_000,
             batch_size=64,
             lr=1e-3,
+            weight_decay=0.05,
         ),
         "tiny": Size(
             asdict(Options(TINY, TINY, vision_taps=(1, 2), language_taps=(1, 2), image_size=28)),
