@@ -68,6 +68,15 @@ def test_draft_looks_like_stock_and_moves_the_same(worker, libero_assets):
         assert 0 < np.abs(fine["images"][name].astype(int) - rough["images"][name]).mean() < 8
 
 
+def test_the_floor_stays_as_bright_as_the_pinned_mujoco_draws_it(worker, libero_assets):
+    benchmark = Libero(libero_assets, 64, "stock")
+    (on_the_floor,) = benchmark.episodes(Selection(["libero_object"], [0], episodes=1), seed=0)
+    assert worker.call(probes.start, benchmark, on_the_floor)["images"]["image"][-16:].mean() == pytest.approx(
+        122, abs=3
+    )
+    assert benchmark.protocol()["simulator"]["mujoco"] == "3.3.7"
+
+
 def test_a_diverged_simulation_is_a_crash(worker, libero_assets):
     benchmark = Libero(libero_assets, 128, "stock")
     worker.call(hosting.begin, benchmark, episode(benchmark), 0, ())

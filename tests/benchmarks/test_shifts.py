@@ -8,7 +8,7 @@ from robolit.benchmarks.contract import AXES
 from robolit.benchmarks.corruptions import CORRUPTIONS, corrupt
 from robolit.benchmarks.libero.shifts import LiberoShifts
 from robolit.benchmarks.libero.stock import Selection
-from robolit.benchmarks.libero.tasks import OFFICIAL_SUITES
+from robolit.benchmarks.libero.tasks import OFFICIAL_SUITES, Task
 from robolit.storage import digest
 from tests.benchmarks import probes
 
@@ -17,7 +17,7 @@ EVERYTHING = LiberoShifts(None, 64, "draft").episodes(Selection(OFFICIAL_SUITES)
 
 def test_the_shifts_are_fixed():
     """If this fails on purpose, raise shifts.VERSION: old results no longer compare."""
-    assert digest([(episode.key, episode.instruction, episode.details) for episode in EVERYTHING]) == "PINNED"
+    assert digest([(episode.key, episode.instruction, episode.details) for episode in EVERYTHING]) == "4190119fed9e6aa1"
 
 
 def test_every_axis_covers_every_level_evenly_whatever_is_selected():
@@ -79,7 +79,8 @@ def test_each_shift_changes_its_own_thing_and_is_taken_back(worker, libero_asset
 
         assert (axis, differs(before, shifted), differs(before, after)) == (axis, changes, "---")
         if axis == "robot":
-            assert np.linalg.norm(shifted["joints"] - before["joints"]) == pytest.approx(0.5, abs=0.03)
+            stock = Task(episode.suite, episode.task).start_states()[episode.details["start_state"]][1:8]
+            assert np.linalg.norm(shifted["joints"] - stock) == pytest.approx(0.5, abs=0.01)
 
 
 @pytest.mark.parametrize("task", ["bowl_on_the_stove_and", "pick_up_the_milk", "put_the_white_mug_on_the_plate"])
@@ -87,7 +88,10 @@ def test_layout_moves_the_target_with_all_it_rests_on_and_adds_distractors(worke
     benchmark, episode = LiberoShifts(libero_assets, 64, "draft"), hardest(task, "layout")
     before, shifted = (worker.call(probes.start, benchmark, e) for e in (unshifted(episode), episode))
     moves = np.array([shifted["places"][name] - place for name, place in before["places"].items()])
-    np.testing.assert_allclose(np.linalg.norm(moves[:, :2], axis=1), episode.details["shift"]["metres"], atol=0.01)
+    assert np.linalg.norm(moves[0]) == pytest.approx(episode.details["shift"]["metres"], abs=0.002)
+    for name, move in zip(before["places"], moves, strict=True):
+        # Fixtures also vary with the reset.
+        assert np.linalg.norm(move - moves[0]) < (0.03 if "stove" in name or "cabinet" in name else 0.005), name
     np.testing.assert_allclose(moves[:, 2], 0, atol=0.01)
     added = [place for name, place in shifted["places"].items() if name not in before["places"]]
     assert sum(place[0] < 1 for place in added) >= 3 and not shifted["done"]

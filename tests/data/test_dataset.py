@@ -57,6 +57,12 @@ def test_the_fingerprint_follows_the_contents_not_the_place_or_order(toy, copy):
     assert open_dataset(copy).fingerprint != open_dataset(toy).fingerprint
 
 
+def test_other_pixels_are_another_dataset(toy, copy):
+    video = next(copy.rglob("*.mp4"))
+    video.write_bytes(video.read_bytes()[:-1] + b"!")
+    assert open_dataset(copy).fingerprint != open_dataset(toy).fingerprint
+
+
 def spoil(table):
     table.at[14, "action"] = np.array([0, np.nan, 0], dtype="float32")
     return table

@@ -13,6 +13,7 @@ def test_percentiles_are_those_of_the_whole_dataset():
     heights = np.concatenate([np.full(100, episode) for episode in range(10)])[:, None]  # Each episode's are equal.
     assert Range.of(heights) == Range([0], [9])
     assert Range.of(np.arange(1001)[:, None]) == Range([10], [990])
+    assert Range.of(np.append(np.arange(1000), 1e9)[:, None]) == Range([10], [990])  # A glitch squashes nothing.
 
 
 def test_constant_and_rarely_moving_channels_stay_tame():

@@ -2,6 +2,7 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import robolit
@@ -24,6 +25,11 @@ def test_a_seed_fixes_the_chunk_wherever_the_checkpoint_is(policy, toy_run, tmp_
     as_pictures = LOOK | {"images": {name: Image.fromarray(image) for name, image in IMAGES.items()}}
     assert np.array_equal(policy.predict(**LOOK, seed=3), moved.predict(**as_pictures, seed=3))
     assert not np.array_equal(policy.predict(**LOOK, seed=3), policy.predict(**LOOK, seed=4))
+
+
+def test_it_loads_inside_inference_mode(policy, toy_run):
+    with torch.inference_mode():
+        assert np.array_equal(robolit.load(toy_run).predict(**LOOK, seed=0), policy.predict(**LOOK, seed=0))
 
 
 def test_an_absent_camera_is_not_a_black_one(policy):

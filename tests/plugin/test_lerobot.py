@@ -77,7 +77,7 @@ DIFFUSION = {"down_dims": (16, 32), "horizon": 8, "n_action_steps": 2, "num_infe
 
 def save_stock_policy(folder, kind, **options):
     shapes = {
-        "observation.images.wrist_image": (FeatureType.VISUAL, (3, 32, 32)),
+        "observation.images.wrist_image": (FeatureType.VISUAL, (3, 64, 64)),
         "observation.state": (FeatureType.STATE, (8,)),
     }
     config = make_policy_config(
@@ -109,7 +109,7 @@ def test_a_stock_policy_acts_as_in_lerobots_own_loop_with_episodes_interleaved(t
     ours = LeRobotPolicy(tmp_path, "cpu", None)
 
     def look(slot, step):
-        images = {"wrist_image": RANDOM.integers(256, size=(32, 32, 3), dtype="uint8")}
+        images = {"wrist_image": RANDOM.integers(256, size=(64, 64, 3), dtype="uint8")}
         return Query(images, RANDOM.normal(size=8).astype("float32"), "pick", 10 * slot + step, slot, step)
 
     looks = [[look(slot, step) for slot in range(2)] for step in range(4)]
@@ -129,7 +129,7 @@ def test_eval_scores_a_stock_checkpoint_and_refuses_a_broken_one(libero_assets, 
     save_stock_policy(tmp_path / "act", "act", **ACT)
     options = {"suites": ["libero_spatial"], "task_ids": [0], "episodes": 1, "render": "draft", "videos": 0}
     result = robolit.evaluate(tmp_path / "act", tmp_path / "out", execute_steps=140, **options)
-    assert (result.episodes, result.protocol["execute_steps"], result.protocol["image_size"]) == (1, 140, 32)
+    assert (result.episodes, result.protocol["execute_steps"], result.protocol["image_size"]) == (1, 140, 64)
     (tmp_path / "act" / "model.safetensors").write_bytes(b"cut")
     with pytest.raises(RobolitError, match="LeRobot could not load"):
         robolit.evaluate(tmp_path / "act", tmp_path / "again", **options)

@@ -72,15 +72,21 @@ def test_a_run_is_scored_as_it_was_trained_in_shards_that_merge(libero_run, tmp_
     assert "render is 'draft' there and 'stock' here" in capfd.readouterr().err
 
 
-def test_a_function_that_follows_a_demonstration_succeeds(libero_dataset, tmp_path):
+def test_a_function_that_follows_a_demonstration_succeeds(libero_dataset, libero_files, tmp_path):
     dataset, steps = open_dataset(libero_dataset), []
     rows = dataset.episodes[0].rows
+
+    task, demonstrations = read_demonstrations(libero_files[0])
+    moved = task.start_states()[0] - demonstrations[0].start
+    bowl, plate = moved[10:12], moved[38:40]
+    lifted = rows[int(np.argmax(dataset.actions[rows, 6] > 0)) + 15]
 
     def follow(images, state, instruction):
         row = rows[min(len(steps), len(rows) - 1)]
         steps.append(row)
         action = dataset.actions[row].copy()
         action[:3] += 10 * (dataset.states[row, :3] - state[:3])
+        action[:2] += 10 * (bowl if row < lifted else plate)
         return action
 
     options = {"suites": ["libero_spatial"], "task_ids": [0], "episodes": 1, "render": "draft", "size": 32, "videos": 0}

@@ -111,6 +111,15 @@ def _instructions(root: Path, task_indices: pd.Series) -> list[str]:
     return [text_of[index] for index in task_indices]
 
 
+def _ends(path: Path, count: int = 2**18) -> bytes:
+    """Reading every video whole would take minutes. Its index, at one end, changes with any of its frames."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        head = file.read(count)
+        file.seek(max(0, size - count))
+        return str(size).encode() + head + file.read()
+
+
 def _read(root: Path) -> Dataset:
     info = read_json(root / "meta" / "info.json")
     if not str(info["codebase_version"]).startswith("v3."):
@@ -176,9 +185,9 @@ def _read(root: Path) -> Dataset:
 
     digest = hashlib.sha256(states.tobytes() + actions.tobytes())
     digest.update(repr((instructions, [len(episode.rows) for episode in episodes], fps, origin)).encode())
-    # Reading every video would take minutes; a re-encoded one differs in size.
-    files = sorted({source.path for episode in episodes for source in episode.footage.values()})
-    digest.update(repr((list(camera_keys), [path.stat().st_size for path in files if path.exists()])).encode())
+    digest.update(repr(list(camera_keys)).encode())
+    for path in sorted({source.path for episode in episodes for source in episode.footage.values()}):
+        digest.update(_ends(path) if path.is_file() else b"")
     return Dataset(
         root=root,
         fps=fps,

@@ -20,7 +20,7 @@ class Range:
         least, most = values.min(axis=0), values.max(axis=0)
         rounding = _CONSTANT * np.maximum(1, np.abs(most))
         # A channel that rarely moves, such as a gripper that closes once, would blow up when it does.
-        rare = high - low < np.maximum(rounding, 0.01 * (most - least))
+        rare = high - low < rounding
         low, high = np.where(rare, least, low), np.where(rare, most, high)
         constant = high - low < rounding
         return cls((low - constant).tolist(), (high + constant).tolist())

@@ -19,6 +19,7 @@ ASPECT_TOLERANCE = 0.02
 
 
 class TrainedPolicy:
+    @torch.inference_mode(False)  # Weights made in that mode could never be used outside it.
     def __init__(self, checkpoint: Checkpoint, device: str | torch.device) -> None:
         training = checkpoint.training
         if training["stage"] == 1:

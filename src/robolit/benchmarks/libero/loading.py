@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -44,13 +44,15 @@ def import_libero(assets: Path) -> Any:
 def import_libero_plus(checkout: Path) -> Any:
     package = sys.modules["libero"] = ModuleType("libero")
     package.__path__ = [str(checkout / "libero")]
-    # Its fog and motion blur use two names that NumPy 2 has dropped.
-    vars(np).update(float_=np.float64, fromstring=np.frombuffer)
+    sys.modules["gym"] = import_module("gymnasium")  # Only its vector environment, which we leave unused, wants gym.
     with _unattended():
         try:
-            return import_module("libero.libero.envs.env_wrapper")
+            fork: Any = import_module("libero.libero.envs.env_wrapper")
         except ImportError as error:
             raise RobolitError(
-                f"LIBERO-Plus could not be imported: {str(error).splitlines()[0]} It needs the `libero-plus` extra "
+                f"LIBERO-Plus could not be imported: {str(error).splitlines()[0]}. It needs the `libero-plus` extra "
                 "and ImageMagick: on Debian or Ubuntu, `apt-get install libmagickwand-dev`."
             ) from None
+    # Its fog and motion blur use two things that NumPy 2 has dropped.
+    fork.np = SimpleNamespace(**vars(np) | {"random": np.random, "float_": np.float64, "fromstring": np.frombuffer})
+    return fork
