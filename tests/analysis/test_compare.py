@@ -75,6 +75,21 @@ def test_the_verdict_says_only_what_the_episodes_allow(tmp_path, count, wins, wo
     assert words in robolit.compare(*folders).document["verdict"][0]
 
 
+def test_results_break_down_by_suite_task_and_difficulty(tmp_path):
+    for shard, (task, level, wins) in enumerate([("open", 1, 9), ("lift", 5, 2)]):
+        identity = {"name": "p", "id": "p", "family": "p"}
+        write(tmp_path / str(shard), {"camera": wins, "light": 4}, 10, task, identity, suite="goal", difficulty=level)
+    document = robolit.compare(tmp_path).document
+
+    def rates(part):
+        return {name: row["success"]["p"]["estimate"] for name, row in document[part].items()}
+
+    assert rates("suites") == pytest.approx({"goal": 0.475})
+    assert rates("tasks") == pytest.approx({"open": 0.65, "lift": 0.3})
+    assert rates("difficulties") == pytest.approx({"1": 0.65, "5": 0.3})
+    assert rates("axis_difficulties") == {"camera 1": 0.9, "camera 5": 0.2, "light 1": 0.4, "light 5": 0.4}
+
+
 def test_blind_is_the_floor(tmp_path):
     folders = [write(tmp_path / name, {"camera": n}) for name, n in (("baseline", 55), ("lit", 90), ("blind", 60))]
     sentences = robolit.compare(folders, out=tmp_path / "r.html").document["verdict"]
@@ -128,7 +143,13 @@ LINE = '{"task": "a", "axis": "clean", "episode": 0, "success": true}\n'
 
 @pytest.mark.parametrize(
     "text",
-    ["\ufeff" + LINE, LINE.replace("\n", "\r\n\r\n"), LINE.strip(), LINE.replace("true", "1").replace("0", "0.0")],
+    [
+        "\ufeff" + LINE,
+        LINE.replace("clean", " Clean "),
+        LINE.replace("\n", "\r\n\r\n"),
+        LINE.strip(),
+        LINE.replace("true", "1").replace("0", "0.0"),
+    ],
 )
 def test_a_file_as_people_save_it_reads_the_same(tmp_path, text):
     plain, saved = write(tmp_path / "a", {"clean": 1}, 1, task="a"), write(tmp_path / "b", {})
@@ -145,6 +166,7 @@ def test_a_file_as_people_save_it_reads_the_same(tmp_path, text):
         (LINE.replace("true", '"false"'), "success 'false'"),
         (LINE.replace("true", "0.5"), "success 0.5"),
         (LINE.replace('"axis"', '"shift"'), "has no axis"),
+        (LINE + LINE.replace('"a"', '"A."'), r"task 'A\.', and elsewhere it is 'a'"),
         ("[1]\n", "not a JSON object"),
         (LINE.replace("true", "null"), "nothing can be compared"),
     ],

@@ -55,11 +55,11 @@ def _row(contenders: list[Contender], groups: Sequence[list[Key]], paired: bool 
     return row
 
 
-def _split(keys: list[Key], label: Callable[[Key], Any]) -> dict[str, list[Key]]:
+def _split(keys: list[Key], label: Callable[[Key], str | None]) -> dict[str, list[Key]]:
     groups = defaultdict(list)
     for key in keys:
-        if label(key) is not None:
-            groups[str(label(key))].append(key)
+        if (name := label(key)) is not None:
+            groups[name].append(key)
     return dict(sorted(groups.items()))
 
 
@@ -136,13 +136,16 @@ def compare(*results: str | Path | Sequence[str | Path], out: str | Path | None 
         for entry, adjusted in zip(tested, statistics.holm([entry["p_value"] for entry in tested]), strict=True):
             entry["p_adjusted"] = adjusted
 
-    def breakdown(field: str) -> dict[str, Row]:
+    seeds = [seed for contender in contenders for seed in contender.seeds.values()]
+
+    def breakdown(*fields: str) -> dict[str, Row]:
         """Over the same axes as the overall figure."""
-        seeds = [seed for contender in contenders for seed in contender.seeds.values()]
-        labels = {
-            key: next((s[key][field] for s in seeds if field in s[key]), None) for key in keys if key[1] in counted
-        }
-        groups = _split(list(labels), labels.get)
+
+        def label(key: Key) -> str | None:
+            values = [next((seed[key][name] for seed in seeds if name in seed[key]), None) for name in fields]
+            return None if key[1] not in counted or None in values else " ".join(map(str, values))
+
+        groups = _split(keys, label)
         return {name: _row(contenders, list(_by_axis(group).values()), paired=False) for name, group in groups.items()}
 
     groups = [axes[axis] for axis in counted]
@@ -154,6 +157,7 @@ def compare(*results: str | Path | Sequence[str | Path], out: str | Path | None 
         "overall": _row(contenders, groups) | {"axes": counted},
         "suites": breakdown("suite"),
         "difficulties": breakdown("difficulty"),
+        "axis_difficulties": breakdown("axis", "difficulty"),
         "tasks": breakdown("task"),
     }
     document["partial"] = any(policy["left_out"] for policy in document["policies"])

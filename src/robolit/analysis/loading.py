@@ -1,12 +1,14 @@
 """Reads results folders, and sorts them into policies: shards are merged, and seeds are kept side by side."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from robolit.benchmarks.contract import AXES, CLEAN
 from robolit.benchmarks.results import EPISODES, FORMAT_VERSION, MANIFEST
 from robolit.errors import RobolitError
 from robolit.storage import check_format, differences, read_json, read_lines
@@ -73,8 +75,23 @@ def _key(record: Any, where: str) -> Key:
         value = int(value) if isinstance(value, float) and value.is_integer() else value  # As tables export them.
         if type(value) not in (str, int):
             raise RobolitError(f"{where} has {name} {value!r}. It must be text or a whole number.")
-        parts.append(str(value))
-    return parts[0], parts[1], parts[2]
+        parts.append(unicodedata.normalize("NFKC", str(value)).strip())
+    task, axis, episode = parts
+    return task, axis.lower() if axis.lower() in (CLEAN, *AXES) else axis, episode
+
+
+def _require_one_spelling(everything: Sequence[Results]) -> None:
+    """Two spellings of one name would split its episodes, and pair none of them."""
+    for position, kind in enumerate(("task", "axis")):
+        spellings: dict[str, str] = {}
+        for results in everything:
+            for name in dict.fromkeys(key[position] for key in results.records):
+                other = spellings.setdefault(name.casefold().replace("_", " ").rstrip("."), name)
+                if other != name:
+                    raise RobolitError(
+                        f"{results.folder} has the {kind} {name!r}, and elsewhere it is {other!r}. "
+                        "Spell them alike, or give them names that differ."
+                    )
 
 
 def read_results(file: Path) -> Results:
@@ -87,7 +104,7 @@ def read_results(file: Path) -> Results:
         key = _key(record, f"Record {number} of {file}")
         if key in records and records[key]["success"] is not None:
             raise RobolitError(f"Record {number} of {file} repeats task {key[0]}, axis {key[1]}, episode {key[2]}.")
-        records[key] = record
+        records[key] = record | {"task": key[0], "axis": key[1]}
     if not records:
         raise RobolitError(f"{file} holds no episodes.")
     return Results(file.parent, records, manifest)
@@ -119,6 +136,7 @@ def load_contenders(paths: Sequence[str | Path]) -> list[Contender]:
     if not everything:
         raise RobolitError("Name at least one results folder.")
     common_protocol(everything)
+    _require_one_spelling(everything)
     by_family: dict[tuple[str, str], Contender] = {}
     for results in everything:
         name = str(results.policy["name"])

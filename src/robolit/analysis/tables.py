@@ -10,8 +10,16 @@ from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 
+PARTS = {
+    "axes": "axis",
+    "suites": "suite",
+    "difficulties": "difficulty",
+    "axis_difficulties": "axis and difficulty",
+    "tasks": "task",
+}
 SEEN_NOTE = "* Its training imitated this kind of shift."
 METHOD_NOTE = "Success in %, with 95% intervals. Differences are paired, in points; p is corrected across axes (Holm)."
+JOINERS = "\u200c\u200d"  # Invisible, but part of Persian words and of emoji.
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}"}
 _LATEX |= {">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
 _LATEX |= {character: "\\" + character for character in "&%$#_{}"}
@@ -25,7 +33,7 @@ class Table:
 
 def printable(text: str) -> str:
     """On one line, and without the characters that steer a terminal."""
-    return "".join(character if character.isprintable() else " " for character in text)
+    return "".join(character if character.isprintable() or character in JOINERS else " " for character in text)
 
 
 def _interval(entry: dict[str, float], sign: str = "") -> str:
@@ -44,7 +52,6 @@ def axis_rows(document: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
 
 
 def success_table(document: dict[str, Any], part: str = "axes") -> Table:
-    title = {"axes": "axis", "suites": "suite", "difficulties": "difficulty", "tasks": "task"}[part]
     rows = [
         [label, str(row["episodes"])]
         + [
@@ -53,7 +60,7 @@ def success_table(document: dict[str, Any], part: str = "axes") -> Table:
         ]
         for label, row in (axis_rows(document) if part == "axes" else document[part].items())
     ]
-    return Table([title, "episodes", *(policy["name"] for policy in document["policies"])], rows)
+    return Table([PARTS[part], "episodes", *(policy["name"] for policy in document["policies"])], rows)
 
 
 def difference_table(document: dict[str, Any]) -> Table:
@@ -69,8 +76,8 @@ def main_tables(document: dict[str, Any]) -> list[Table]:
     return [success_table(document), *([difference_table(document)] if len(document["policies"]) > 1 else [])]
 
 
-def breakdowns(document: dict[str, Any], parts: tuple[str, ...] = ("suites", "difficulties", "tasks")) -> list[Table]:
-    return [success_table(document, part) for part in parts if len(document[part]) > 1]
+def breakdowns(document: dict[str, Any], but: str = "") -> list[Table]:
+    return [success_table(document, part) for part in PARTS if part not in ("axes", but) and len(document[part]) > 1]
 
 
 def heading(document: dict[str, Any]) -> str:
@@ -95,7 +102,7 @@ def terminal(document: dict[str, Any]) -> str:
     text = io.StringIO()
     console = Console(file=text, width=1000, markup=False, emoji=False, highlight=False, color_system=None)
     console.print(printable(heading(document)))
-    for table in main_tables(document) + breakdowns(document, ("suites", "difficulties")):
+    for table in main_tables(document) + breakdowns(document, but="axis_difficulties"):
         drawn = RichTable(*map(printable, table.header), box=box.SIMPLE_HEAD, show_edge=False)
         for row in table.rows:
             drawn.add_row(*map(printable, row))
@@ -154,8 +161,8 @@ def comma_separated(document: dict[str, Any]) -> str:
             *paired[3:],
         ]
     )
-    parts = {"axis": document["axes"], "overall": {"overall": document["overall"]}, "suite": document["suites"]}
-    for by, rows in (parts | {"difficulty": document["difficulties"], "task": document["tasks"]}).items():
+    parts = {title: document[part] for part, title in PARTS.items()} | {"overall": {"overall": document["overall"]}}
+    for by, rows in parts.items():
         for name, row in rows.items():
             for policy, rate in row["success"].items():
                 difference = row.get("differences", {}).get(policy, {})

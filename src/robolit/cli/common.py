@@ -1,6 +1,7 @@
 """What the subcommands share: parsing options and printing a result."""
 
 import json
+import sys
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -32,4 +33,5 @@ def parse[T](options: Callable[..., T], command: str, arguments: list[str]) -> T
 
 
 def report(document: Any, text: str, as_json: bool) -> None:
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     print(json.dumps(document, indent=2, default=str) if as_json else text)
