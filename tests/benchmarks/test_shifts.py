@@ -83,7 +83,7 @@ def test_each_shift_changes_its_own_thing_and_is_taken_back(worker, libero_asset
             assert np.linalg.norm(shifted["joints"] - stock) == pytest.approx(0.5, abs=0.01)
 
 
-@pytest.mark.parametrize("task", ["bowl_on_the_stove_and", "pick_up_the_milk", "put_the_white_mug_on_the_plate"])
+@pytest.mark.parametrize("task", ["bowl_on_the_stove_and", "pick_up_the_milk", "put_both_the_cream_cheese_box"])
 def test_layout_moves_the_target_with_all_it_rests_on_and_adds_distractors(worker, libero_assets, task):
     benchmark, episode = LiberoShifts(libero_assets, 64, "draft"), hardest(task, "layout")
     before, shifted = (worker.call(probes.start, benchmark, e) for e in (unshifted(episode), episode))
@@ -95,5 +95,8 @@ def test_layout_moves_the_target_with_all_it_rests_on_and_adds_distractors(worke
     np.testing.assert_allclose(moves[:, 2], 0, atol=0.01)
     added = [place for name, place in shifted["places"].items() if name not in before["places"]]
     assert sum(place[0] < 1 for place in added) >= 3 and not shifted["done"]
+    for seed in (1, 101):  # The living room's table is smaller than it claims, and things would fall off.
+        other = worker.call(probes.start, benchmark, episode, seed)["places"]
+        assert all(abs(other[name][2] - place[2]) < 0.01 for name, place in before["places"].items())
     again = worker.call(probes.start, benchmark, episode)
     assert np.array_equal(again["images"]["image"], shifted["images"]["image"])

@@ -29,6 +29,7 @@ KINDS = (
 )
 AREA = np.array([0.3, 0.4])  # Half the extent, in metres, of where distractors stand.
 EDGE_MARGIN, OBJECT_CLEARANCE, FIXTURE_CLEARANCE = 0.05, 0.13, 0.25
+MAX_ARRANGEMENTS, MAX_SETTLINGS, MAX_DRIFT = 60, 6, 0.01
 
 
 def _with_distractors(task: Task) -> tuple[str, list[str]]:
@@ -62,6 +63,8 @@ class LayoutScene(StockScene):
         self._areas = [model.site(name).id for name in areas]
         goal = {word for condition in env.parsed_problem["goal_state"] for word in condition}
         self._goal_areas = [model.site(name).id for name in areas if name in goal]
+        self.place_fixtures(seed=0)
+        self._upright = {name: self.data.qpos[self._position_address(name) :][:7].copy() for name in names}
         self._stock_sites = model.site_pos.copy()
         size_name = f"{env.workspace_name.removeprefix('main_')}_full_size"
         self._half_table = np.array(getattr(env, size_name, (np.inf, np.inf))[:2]) / 2 - EDGE_MARGIN
@@ -71,13 +74,29 @@ class LayoutScene(StockScene):
 
     def reset(self, episode: Episode, seed: int) -> None:
         shift, random = episode.details["shift"], np.random.default_rng(seed)
-        self.model.site_pos[:] = self._stock_sites
-        self.place_fixtures(seed)
-        self.set_state(self._padded(self.start_states[episode.details["start_state"]]))
-        self._slide(shift["metres"], random)
-        for name in random.permutation(list(self.distractors))[: shift["distractors"]]:
-            self._stand(str(name), random)
+        for _ in range(MAX_ARRANGEMENTS):
+            self.model.site_pos[:] = self._stock_sites
+            # Start states hold objects above the table or inside it, so they come to rest before they slide.
+            self.place_fixtures(seed)
+            self.set_state(self._padded(self.start_states[episode.details["start_state"]]))
+            for _ in range(MAX_SETTLINGS):
+                if self._stays_put(distractors=[]):
+                    break
+            self._slide(shift["metres"], random)
+            chosen = random.permutation(list(self.distractors))[: shift["distractors"]]
+            stood = [self._position_address(name) for name in chosen if self._stand(str(name), random)]
+            if self._stays_put(stood):
+                return
+        raise RuntimeError("No arrangement was found in which everything stays on the table.")
+
+    def _stays_put(self, distractors: list[int]) -> bool:
+        """Lets the scene settle. Tables are not the size that they claim, so the simulator has the last word."""
+        before = self.data.qpos.copy()
         self.settle()
+        moved, lowest = np.abs(self.data.qpos - before), self.env.workspace_offset[2] - MAX_DRIFT
+        return all(moved[at : at + 3].max() < MAX_DRIFT for at in self._objects) and all(
+            moved[at : at + 2].max() < MAX_DRIFT and self.data.qpos[at + 2] > lowest for at in distractors
+        )
 
     def _padded(self, start: np.ndarray) -> np.ndarray:
         """A stock start state, with the distractors where they are parked."""
@@ -90,7 +109,7 @@ class LayoutScene(StockScene):
         state[is_stock] = start
         return state
 
-    def object_places(self) -> np.ndarray:
+    def _object_places(self) -> np.ndarray:
         return np.array([self.data.qpos[address : address + 2] for address in self._objects])
 
     def _shift_by(self, offset: np.ndarray) -> None:
@@ -104,7 +123,7 @@ class LayoutScene(StockScene):
         mujoco.mj_forward(self.model, self.data)
 
     def _slide(self, metres: float, random: np.random.Generator) -> None:
-        places = np.concatenate([self.object_places(), self.data.site_xpos[self._goal_areas, :2]])
+        places = np.concatenate([self._object_places(), self.data.site_xpos[self._goal_areas, :2]])
         limits = np.maximum(self._half_table, np.abs(places))
         for angle in random.uniform(0, 2 * np.pi, MAX_DRAWS):
             offset = metres * np.array([np.cos(angle), np.sin(angle)])
@@ -115,11 +134,14 @@ class LayoutScene(StockScene):
                 self._shift_by(-offset)
         raise RuntimeError("No direction keeps the objects on the table.")
 
-    def _stand(self, name: str, random: np.random.Generator) -> None:
+    def _stand(self, name: str, random: np.random.Generator) -> bool:
         """Somewhere that leaves the task possible. On a table with no such room it stays parked."""
-        place = self.data.qpos[self._position_address(name) :][:2]
+        address, speeds = self._position_address(name), self.model.joint(self.distractors[name].joints[-1]).dofadr[0]
+        # While parked it has dropped to the floor.
+        self.data.qpos[address : address + 7], self.data.qvel[speeds : speeds + 6] = self._upright[name], 0
+        place = self.data.qpos[address : address + 2]
         parked, extent = place.copy(), np.minimum(AREA, self._half_table)
-        objects = np.concatenate([self.object_places(), self.data.site_xpos[self._goal_areas, :2]])
+        objects = np.concatenate([self._object_places(), self.data.site_xpos[self._goal_areas, :2]])
         fixtures = self.model.body_pos[self._fixtures, :2]
         for candidate in random.uniform(-extent, extent, (MAX_DRAWS, 2)):
             distances = [np.linalg.norm(things - candidate, axis=1) for things in (objects, fixtures)]
@@ -127,5 +149,6 @@ class LayoutScene(StockScene):
                 place[:] = candidate
                 mujoco.mj_forward(self.model, self.data)
                 if not self.touches(self.distractors[name].root_body):
-                    return
+                    return True
         place[:] = parked
+        return False
