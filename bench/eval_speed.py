@@ -18,7 +18,7 @@ from pathlib import Path
 from robolit.benchmarks.libero.assets import find_assets
 from robolit.benchmarks.worker import SINGLE_THREADED, available_cores
 
-SUITE, TASK, SIZE, EXECUTED = "libero_spatial", 0, 128, 10
+SUITE, TASK, SIZE, EXECUTED = "libero_spatial", 3, 128, 10
 
 
 def timed(arguments: list[str], environment: dict[str, str]) -> float:
@@ -61,14 +61,16 @@ if __name__ == "__main__":
     parser.add_argument("--episodes", type=int, default=50)
     parser.add_argument("--peer-batches", type=int, nargs="+", default=[available_cores()])
     given = parser.parse_args()
-    contestants = [(f"lerobot-eval, batch {batch}", peer, batch) for batch in given.peer_batches]
-    contestants += [(f"robolit eval, {render}", ours, render) for render in ("stock", "draft")]
-    print(f"{given.episodes} episodes on {available_cores()} cores")
-    print("| evaluator | seconds | episodes an hour | against the peer | successes |\n|---|---|---|---|---|")
-    peers_best = float("inf")
+    contestants = [(f"robolit eval, {render}", ours, render) for render in ("stock", "draft")]
+    contestants += [(f"lerobot-eval, batch {batch}", peer, batch) for batch in given.peer_batches]
+    results = {}
     for name, run, setting in contestants:
         with tempfile.TemporaryDirectory() as scratch:
-            seconds, successes = run(given.checkpoint.resolve(), given.episodes, setting, Path(scratch))
-        peers_best = min(peers_best, seconds) if run is peer else peers_best
+            results[name] = run(given.checkpoint.resolve(), given.episodes, setting, Path(scratch))
+        print(name, *results[name], file=sys.stderr)
+    peers_best = min(seconds for name, (seconds, _) in results.items() if name.startswith("lerobot"))
+    print(f"{given.episodes} episodes on {available_cores()} cores")
+    print("| evaluator | seconds | episodes an hour | against the peer | successes |\n|---|---|---|---|---|")
+    for name, (seconds, successes) in results.items():
         rate = 3600 * given.episodes / seconds
-        print(f"| {name} | {seconds:.0f} | {rate:.0f} | {peers_best / seconds:.1f}x | {successes} |", flush=True)
+        print(f"| {name} | {seconds:.0f} | {rate:.0f} | {peers_best / seconds:.1f}x | {successes} |")

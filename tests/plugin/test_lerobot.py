@@ -71,7 +71,7 @@ def test_lerobot_train_stops_and_names_our_command(toy, toy_run, tmp_path, how):
     assert done.returncode and "robolit train" in done.stderr and "Traceback" not in done.stderr
 
 
-ACT = {"dim_model": 32, "dim_feedforward": 32, "n_encoder_layers": 1, "chunk_size": 280, "n_action_steps": 4}
+ACT = {"dim_model": 32, "dim_feedforward": 32, "n_encoder_layers": 1, "chunk_size": 8, "n_action_steps": 4}
 DIFFUSION = {"down_dims": (16, 32), "horizon": 8, "n_action_steps": 2, "num_inference_steps": 2, "crop_shape": None}
 
 
@@ -128,8 +128,8 @@ def test_a_stock_policy_acts_as_in_lerobots_own_loop_with_episodes_interleaved(t
 def test_eval_scores_a_stock_checkpoint_and_refuses_a_broken_one(libero_assets, tmp_path):
     save_stock_policy(tmp_path / "act", "act", **ACT)
     options = {"suites": ["libero_spatial"], "task_ids": [0], "episodes": 1, "render": "draft", "videos": 0}
-    result = robolit.evaluate(tmp_path / "act", tmp_path / "out", execute_steps=140, **options)
-    assert (result.episodes, result.protocol["execute_steps"], result.protocol["image_size"]) == (1, 140, 64)
+    result = robolit.evaluate(tmp_path / "act", tmp_path / "out", execute_steps=6, max_steps=12, **options)
+    assert (result.episodes, result.protocol["execute_steps"], result.protocol["image_size"]) == (1, 6, 64)
     (tmp_path / "act" / "model.safetensors").write_bytes(b"cut")
     with pytest.raises(RobolitError, match="LeRobot could not load"):
         robolit.evaluate(tmp_path / "act", tmp_path / "again", **options)

@@ -55,6 +55,7 @@ def test_demonstration_files_are_checked(libero_files, tmp_path):
 
 def test_a_run_is_scored_as_it_was_trained_in_shards_that_merge(libero_run, tmp_path, capfd):
     command = ["eval", str(libero_run), "--benchmark", "libero", "--task-ids", "0", "--episodes", "2", "--json"]
+    command += ["--max-steps", "25"]
     for shard in ("0/2", "1/2", "1/2"):  # The last only resumes.
         assert main([*command, "--videos", "1", "--shard", shard, "--out", str(tmp_path / shard[0])]) == 0
         assert json.loads(capfd.readouterr().out)["episodes"] == 1
@@ -66,6 +67,7 @@ def test_a_run_is_scored_as_it_was_trained_in_shards_that_merge(libero_run, tmp_
     assert robolit.compare(tmp_path / "0").document["partial"]
     merged = robolit.compare(tmp_path / "0", tmp_path / "1", out=tmp_path / "report.html").document
     assert (len(merged["policies"]), merged["episodes"], merged["partial"]) == (1, 2, False)
+    assert read_lines(tmp_path / "0" / "episodes.jsonl")[0]["steps"] == 25 and "cut at 25 steps" in merged["notes"][-1]
     assert (tmp_path / "report.html").read_text().count("data:video/mp4") == 2
 
     assert main([*command, "--render", "stock", "--shard", "0/2", "--out", str(tmp_path / "0")]) == 2

@@ -115,6 +115,8 @@ def _notes(document: dict[str, Any]) -> list[str]:
         notes.append(f"One training seed for {', '.join(single)}: the intervals leave out how much seeds differ.")
     if document["overall"]["axes"] != [CLEAN] and not any(policy["blind"] for policy in policies):
         notes.append("No blind control: a policy that ignores its cameras can look robust.")
+    if protocol.get("max_steps"):
+        notes.append(f"Episodes were cut at {protocol['max_steps']} steps, which is not the official protocol.")
     if protocol.get("benchmark") == "libero-shifts":
         notes.append("These are robolit's own shifts, not LIBERO-Plus.")
     if protocol.get("benchmark") == "libero-plus" and len(document["axes"]) < len(AXES):

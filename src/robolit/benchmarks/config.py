@@ -35,6 +35,8 @@ class EvalConfig:
     """The step of the run's checkpoint to score. Default: the latest."""
     execute_steps: int | None = None
     """Actions executed of each chunk. Default: the policy's own setting."""
+    max_steps: int | None = None
+    """Cut episodes short, for a quick check. Default: the official limits."""
     seed: int = 0
     """Seeds fixtures, shifts and sampling noise. Policies must share it to be compared."""
     shard: str | None = None

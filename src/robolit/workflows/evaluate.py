@@ -47,7 +47,7 @@ class EvalResult:
 def _check(config: EvalConfig) -> None:
     if config.benchmark not in BENCHMARKS:
         raise unknown("benchmark", config.benchmark, BENCHMARKS)
-    counts = ("episodes", "sample", "execute_steps", "workers")
+    counts = ("episodes", "sample", "execute_steps", "max_steps", "workers")
     require_at_least(1, **{name: getattr(config, name) for name in counts})
     require_at_least(0, videos=config.videos, seed=config.seed)
     if (config.benchmark == LiberoPlus.name) != (config.libero_plus is not None):
@@ -141,8 +141,11 @@ def evaluate(
     selection = Selection(suites, config.task_ids, config.axes, config.episodes, config.sample)
     whole = benchmark.episodes(selection, config.seed)
     episodes = _shard(whole, config.shard)
+    if config.max_steps:
+        episodes = [replace(episode, max_steps=min(episode.max_steps, config.max_steps)) for episode in episodes]
 
     protocol = benchmark.protocol() | {"execute_steps": entrant.execute_steps, "seed": config.seed}
+    protocol |= {"max_steps": config.max_steps} if config.max_steps else {}
     identity = {
         "format_version": FORMAT_VERSION,
         "protocol": protocol,
