@@ -18,7 +18,7 @@ class Range:
         """Exact, never from the dataset's stored statistics, which may be averages over episodes."""
         low, high = np.percentile(values.astype(np.float64), [1, 99], axis=0)
         least, most = values.min(axis=0), values.max(axis=0)
-        rounding = _CONSTANT * np.maximum(1, np.abs(most))
+        rounding = _CONSTANT * np.maximum(1, np.abs(high))
         # A channel that rarely moves, such as a gripper that closes once, would blow up when it does.
         rare = high - low < rounding
         low, high = np.where(rare, least, low), np.where(rare, most, high)
