@@ -42,7 +42,7 @@ class EvalConfig:
     shard: str | None = None
     """i/n, with i from 0: run one of n parts, into its own --out. `robolit compare` merges them."""
     workers: int | None = None
-    """Simulator processes. Default: one for each core, up to 8."""
+    """Simulator processes. Default: one for each core and 3 GB of free memory, up to 8."""
     videos: int = 2
     """How many successes, and how many failures, to film on each axis."""
     name: str | None = None

@@ -13,11 +13,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import psutil
+
 from robolit.errors import RobolitError
 
 # Parallelism comes from the workers; threads inside them only compete.
 SINGLE_THREADED = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "LP_NUM_THREADS": "0"}
-MAX_DEFAULT_WORKERS = 8  # Each holds a gigabyte or two.
+MAX_DEFAULT_WORKERS = 8
+WORKER_BYTES = 3 * 10**9
 
 
 class WorkerCrash(Exception):
@@ -29,7 +32,7 @@ def available_cores() -> int:
 
 
 def default_workers() -> int:
-    return min(available_cores(), MAX_DEFAULT_WORKERS)
+    return max(1, min(available_cores(), psutil.virtual_memory().available // WORKER_BYTES, MAX_DEFAULT_WORKERS))
 
 
 class Worker:

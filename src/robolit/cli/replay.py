@@ -23,7 +23,7 @@ class Options:
     episodes: int | None = None
     """Replay only the first N demonstrations of each file."""
     workers: int | None = None
-    """Simulator processes. Default: one for each core, up to 8."""
+    """Simulator processes. Default: one for each core and 3 GB of free memory, up to 8."""
     json: Json = False
 
 
