@@ -45,7 +45,8 @@ def peer(checkpoint: Path, episodes: int, limit: int, batch: int, folder: Path) 
     assets.parent.mkdir(parents=True)
     assets.symlink_to(find_assets())
     options = (
-        f"--env.type=libero --env.task={SUITE} --env.task_ids=[{TASK}] --env.hard_reset=false --env.episode_length={limit} "
+        f"--env.type=libero --env.task={SUITE} --env.task_ids=[{TASK}] --env.hard_reset=false "
+        f"--env.episode_length={limit} "
         f"--env.observation_height={SIZE} --env.observation_width={SIZE} --policy.n_action_steps={EXECUTED} "
         f"--eval.n_episodes={episodes} --eval.batch_size={batch} --eval.use_async_envs={str(batch > 1).lower()}"
     )
