@@ -80,19 +80,19 @@ def test_a_bad_chunk_is_the_policys_fault_and_leaves_no_worker(tmp_path, chunk, 
 
 
 def test_resuming_counts_nothing_twice_and_tries_errors_again(tmp_path):
-    def session(todo, crashes):
+    def sitting(todo, crashes):
         log = ResultsLog(tmp_path, videos=1)
         runner = Runner(Corridor(tmp_path / "log", crashes), Actor(walk, (), 4), 0, 2, log.wants_video)
         for outcome in runner.run(log.remaining(todo)):
             log.add(outcome)
         return read_lines(tmp_path / "episodes.jsonl")
 
-    assert [record["success"] for record in session(episodes()[:4], {3: 99})].count(None) == 1
+    assert [record["success"] for record in sitting(episodes()[:4], {3: 99})].count(None) == 1
     with (tmp_path / "episodes.jsonl").open("a") as file:
         file.write('{"task": "task1", "axis": "cl')
-    records = session(episodes(), {})
+    records = sitting(episodes(), {})
     assert sorted((r["task"], r["axis"], r["episode"]) for r in records) == [episode.key for episode in episodes()]
-    assert session(episodes(), {}) == records
+    assert sitting(episodes(), {}) == records
 
     filmed = {record["success"]: record for record in records if "video" in record}
     assert set(filmed) == {True, False} and len(list((tmp_path / "videos").iterdir())) == 2

@@ -49,7 +49,8 @@ def _clips(contenders: list[Contender], axes: list[str]) -> dict[str, list[dict[
                     continue
                 if clip := _clip(path):
                     taken[axis, record["success"]] += 1
-                    clips[axis].append(clip | {"policy": contender.name, "record": record})
+                    level = str(record.get("difficulty") or "")
+                    clips[axis].append(clip | {"policy": contender.name, "record": record, "level": level})
     return {axis: clips[axis] for axis in axes if axis in clips}
 
 
