@@ -8,14 +8,16 @@ from robolit.errors import RobolitError
 if TYPE_CHECKING:
     from robolit.analysis.comparison import compare
     from robolit.deploy.trained import load
+    from robolit.workflows.collect import collect
     from robolit.workflows.evaluate import evaluate
     from robolit.workflows.replay import replay
     from robolit.workflows.train import train
 
-__all__ = ["RobolitError", "compare", "evaluate", "load", "replay", "train"]
+__all__ = ["RobolitError", "collect", "compare", "evaluate", "load", "replay", "train"]
 
 # Imported on first use: `robolit --help` and `robolit.method` must not wait for the rest.
 _HOMES = {
+    "collect": "workflows.collect",
     "compare": "analysis.comparison",
     "evaluate": "workflows.evaluate",
     "load": "deploy.trained",

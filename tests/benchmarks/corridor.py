@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from robolit.benchmarks.contract import Episode
+from robolit.benchmarks.contract import Episode, Robot
 
 
 def episodes(tasks=3, each=4, max_steps=20):
@@ -24,7 +24,7 @@ class Corridor:
     crashes: dict
     fatal: bool = False
 
-    action_size, fps, video_camera = 1, 10, "front"
+    robot = Robot("the corridor", "walker", 10, ("front", "wrist"), ("place",), ("stride",))
 
     def note(self, event):
         with self.log.open("a") as file:
@@ -56,6 +56,9 @@ class Corridor:
         for _ in cameras:
             self.note("draw")
         return {name: np.full((32, 32, 3), 20 * self.place % 256, "uint8") for name in cameras}
+
+    def video_frame(self):
+        return self.images(["front"])["front"]
 
     def close(self):
         pass

@@ -5,8 +5,9 @@ import pytest
 
 from robolit import RobolitError
 from robolit.benchmarks import hosting
+from robolit.benchmarks.contract import Selection
 from robolit.benchmarks.libero.assets import find_assets
-from robolit.benchmarks.libero.stock import Libero, Selection
+from robolit.benchmarks.libero.stock import Libero
 from robolit.benchmarks.libero.tasks import CAMERAS, OFFICIAL_SUITES, suite_tasks
 from robolit.benchmarks.worker import Worker, WorkerCrash
 from tests.benchmarks import probes

@@ -9,10 +9,9 @@ import pytest
 
 import robolit
 from robolit import RobolitError
-from robolit.benchmarks.contract import AXES
+from robolit.benchmarks.contract import AXES, Selection
 from robolit.benchmarks.libero.assets import FOLDERS
 from robolit.benchmarks.libero.plus import LISTING, LiberoPlus, stratified_sample
-from robolit.benchmarks.libero.stock import Selection
 from robolit.benchmarks.libero.tasks import OFFICIAL_SUITES, suite_tasks
 from robolit.storage import read_json, read_lines
 

@@ -4,10 +4,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from robolit.benchmarks.contract import AXES
+from robolit.benchmarks.contract import AXES, Selection
 from robolit.benchmarks.corruptions import CORRUPTIONS, corrupt
 from robolit.benchmarks.libero.shifts import LiberoShifts
-from robolit.benchmarks.libero.stock import Selection
 from robolit.benchmarks.libero.tasks import OFFICIAL_SUITES, Task
 from robolit.storage import digest
 from tests.benchmarks import probes

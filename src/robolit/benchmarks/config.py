@@ -4,21 +4,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+TABLETOP_DEMONSTRATIONS = 360
+
 
 @dataclass(frozen=True)
 class EvalConfig:
     out: Path
     """The results' folder. Giving the same options again resumes."""
-    benchmark: Literal["libero", "libero-shifts", "libero-plus"] = "libero"
-    """libero-shifts is our own, generated on stock LIBERO. libero-plus needs --libero-plus."""
+    benchmark: Literal["tabletop", "libero", "libero-shifts", "libero-plus"] | None = None
+    """Default: tabletop for a run trained on it, else libero. libero-plus needs --libero-plus."""
     suites: tuple[str, ...] = ()
     """Default: those of libero_spatial, libero_object, libero_goal and libero_10 that it was trained on, or all."""
     task_ids: tuple[int, ...] = ()
-    """Only these tasks of each suite, counted from 0 in LIBERO's order."""
+    """Only these tasks of each suite, counted from 0 in the benchmark's order."""
     axes: tuple[str, ...] = ()
     """Only these of clean, camera, noise, light, background, robot, layout and language."""
     episodes: int | None = None
-    """For each task on each axis. Default: 50 on libero, 5 on libero-shifts."""
+    """For each task on each axis. Default: 50 on libero, 5 on tabletop and libero-shifts."""
     sample: int | None = None
     """On libero-plus, a subset of this size, stratified by axis, difficulty and suite."""
     libero_plus: Path | None = None
@@ -26,11 +28,11 @@ class EvalConfig:
     prompts: Literal["clean", "official"] = "clean"
     """On libero-plus, official keeps the file-name debris that ends most instructions."""
     render: Literal["stock", "draft"] | None = None
-    """Default: what the run was trained on, or stock."""
+    """On LIBERO. Default: what the run was trained on, or stock."""
     size: int | None = None
     """The images' height and width. Default: what the policy was trained on; 256 on libero-plus."""
     cameras: dict[str, Any] = field(default_factory=dict)
-    """For cameras of unusual names: the policy's name for each, and LIBERO's, image or image2."""
+    """For cameras of unusual names: the policy's name for each, and the benchmark's."""
     checkpoint: int | None = None
     """The step of the run's checkpoint to score. Default: the latest."""
     execute_steps: int | None = None
@@ -44,7 +46,7 @@ class EvalConfig:
     workers: int | None = None
     """Simulator processes. Default: one for each core and 3 GB of free memory, up to 8."""
     videos: int = 2
-    """How many successes, and how many failures, to film on each axis."""
+    """How many successes, and how many failures, to film on each axis, besides one episode that all policies share."""
     name: str | None = None
     """What reports call the policy. Default: its recipe."""
     device: str | None = None

@@ -1,6 +1,6 @@
 """What the episode runner asks of a benchmark and of a policy."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
@@ -15,11 +15,49 @@ RENDERINGS = ("stock", "draft")
 MAX_IMAGE_SIZE = 1024
 
 
-def check_rendering(render: str, size: int) -> None:
-    if render not in RENDERINGS:
-        raise unknown("rendering", render, RENDERINGS)
+def check_rendering(render: str, size: int, offered: Sequence[str] = RENDERINGS) -> None:
+    if render not in offered:
+        raise unknown("rendering", render, offered)
     if size % 2 or not 32 <= size <= MAX_IMAGE_SIZE:  # Video codecs need even sizes.
         raise RobolitError(f"--size must be an even number from 32 to {MAX_IMAGE_SIZE}, not {size}.")
+
+
+@dataclass(frozen=True)
+class Robot:
+    """What a benchmark gives a policy, and takes from it."""
+
+    simulator: str  # as messages name it
+    kind: str
+    fps: int
+    cameras: tuple[str, str]  # the front one, and the one at the wrist
+    state_names: tuple[str, ...]
+    action_names: tuple[str, ...]
+    camera_aliases: dict[str, str] = field(default_factory=dict)  # what other datasets call them
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which of a benchmark's episodes to run."""
+
+    suites: Sequence[str]
+    task_ids: Sequence[int] | None = None
+    axes: Sequence[str] | None = None
+    episodes: int | None = None  # of each task, on each axis
+    sample: int | None = None
+
+    def tasks[T](self, suite_tasks: Callable[[str], Sequence[T]]) -> Iterator[tuple[int, T]]:
+        for suite in dict.fromkeys(self.suites):
+            listed = suite_tasks(suite)
+            for task_id in dict.fromkeys(self.task_ids or range(len(listed))):
+                if not 0 <= task_id < len(listed):
+                    raise RobolitError(f"{suite} has the task ids 0 to {len(listed) - 1}, not {task_id}.")
+                yield task_id, listed[task_id]
+
+    def chosen_axes(self, offered: Sequence[str]) -> list[str]:
+        for axis in self.axes or ():
+            if axis not in offered:
+                raise unknown("axis", axis, offered)
+        return [axis for axis in offered if not self.axes or axis in self.axes]
 
 
 @dataclass(frozen=True)
@@ -52,15 +90,15 @@ class Simulation(Protocol):
 
     def images(self, cameras: Iterable[str]) -> dict[str, np.ndarray]: ...
 
+    def video_frame(self) -> np.ndarray: ...
+
     def close(self) -> None: ...
 
 
 class Benchmark(Protocol):
     """It is pickled to the workers, and only they call `open`."""
 
-    action_size: ClassVar[int]
-    fps: ClassVar[int]
-    video_camera: ClassVar[str]
+    robot: ClassVar[Robot]
 
     def open(self, episode: Episode) -> Simulation: ...
 

@@ -45,10 +45,10 @@ def act(actions: np.ndarray, cameras: tuple[str, ...]) -> tuple[int, Look | None
 
 def film(benchmark: Benchmark, episode: Episode, seed: int, actions: np.ndarray, every: int) -> list[np.ndarray]:
     """Plays an episode again from its actions, so that only the few that are filmed pay for the frames."""
-    simulation, camera = _reset(benchmark, episode, seed), benchmark.video_camera
-    frames = [simulation.images([camera])[camera]]
+    simulation = _reset(benchmark, episode, seed)
+    frames = [simulation.video_frame()]
     for taken, action in enumerate(actions, start=1):
         simulation.step(action)
         if taken % every == 0 or taken == len(actions):
-            frames.append(simulation.images([camera])[camera])
+            frames.append(simulation.video_frame())
     return frames

@@ -1,6 +1,7 @@
 """A results folder: `episodes.jsonl`, `protocol.json` and a few videos."""
 
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -13,6 +14,7 @@ from robolit.storage import append_line, atomic, read_lines, write_lines
 
 FORMAT_VERSION = 1
 EPISODES, MANIFEST, VIDEOS = "episodes.jsonl", "protocol.json", "videos"
+SHOWCASE_LEVEL = 3
 
 
 def _write_video(path: Path, frames: list[np.ndarray]) -> None:
@@ -27,11 +29,20 @@ def _write_video(path: Path, frames: list[np.ndarray]) -> None:
         container.mux(stream.encode())
 
 
+def showcase(episodes: list[Episode]) -> list[Episode]:
+    """Of each axis, the first episode of middling difficulty. Every policy is filmed on these, whatever it does."""
+    chosen: dict[str, Episode] = {}
+    for episode in sorted(episodes, key=lambda episode: episode.details.get("difficulty") != SHOWCASE_LEVEL):
+        chosen.setdefault(episode.axis, episode)
+    return list(chosen.values())
+
+
 class ResultsLog:
     """Appends outcomes to a folder that the caller has claimed, after those that an earlier process left."""
 
-    def __init__(self, folder: Path, videos: int) -> None:
+    def __init__(self, folder: Path, videos: int, always_filmed: Sequence[Episode] = ()) -> None:
         self.folder, self._videos, self._lock = folder, videos, Lock()
+        self._always_filmed = always_filmed if videos else ()
         # Episodes that ended in an error get another try.
         self.records = [record for record in read_lines(folder / EPISODES) if record["success"] is not None]
         write_lines(folder / EPISODES, self.records)
@@ -44,7 +55,7 @@ class ResultsLog:
     def wants_video(self, episode: Episode, success: bool) -> bool:
         with self._lock:
             self._filmed[episode.axis, success] += 1
-            return self._filmed[episode.axis, success] <= self._videos
+            return self._filmed[episode.axis, success] <= self._videos or episode in self._always_filmed
 
     def add(self, outcome: Outcome) -> None:
         episode = outcome.episode

@@ -83,7 +83,7 @@ class _Lane(Thread):
             try:
                 return self._play(episode)
             except WorkerCrash as crash:
-                error = str(crash).strip().splitlines()[-1]
+                error = crash.cause
                 with self._lock:
                     if self._stopping:
                         raise _Stopped from None
@@ -106,7 +106,7 @@ class _Lane(Thread):
             taken += list(chunk[:count])
         success, seconds, frames = look is None, time.monotonic() - started, []
         if self.runner.wants_video(episode, success):
-            every = max(1, benchmark.fps // VIDEO_FPS)
+            every = max(1, benchmark.robot.fps // VIDEO_FPS)
             frames = self._worker.call(hosting.film, benchmark, episode, seed, np.stack(taken), every)
         return Outcome(episode, success, len(taken), seconds, frames=frames)
 
@@ -158,7 +158,7 @@ class Runner:
                 lane.stop()
 
     def _executed(self, chunk: np.ndarray) -> np.ndarray:
-        chunk, steps, size = np.atleast_2d(chunk), self.actor.execute_steps, self.benchmark.action_size
+        chunk, steps, size = np.atleast_2d(chunk), self.actor.execute_steps, len(self.benchmark.robot.action_names)
         if chunk.shape[1:] != (size,) or len(chunk) < steps or chunk.dtype.kind not in "fiu":
             raise RobolitError(
                 f"The policy gave {chunk.dtype} of shape {chunk.shape}, not at least {steps} actions of {size}."

@@ -26,6 +26,11 @@ WORKER_BYTES = 3 * 10**9
 class WorkerCrash(Exception):
     """The worker raised an unexpected error, or died."""
 
+    @property
+    def cause(self) -> str:
+        """The traceback's last line."""
+        return str(self).strip().splitlines()[-1]
+
 
 def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -6,6 +6,7 @@ from importlib import import_module
 from robolit.errors import RobolitError, unknown
 
 COMMANDS = {
+    "data collect": ("collect", "Record scripted demonstrations on the built-in tabletop."),
     "data replay": ("replay", "Replay LIBERO's demonstrations into a LeRobot dataset."),
     "train": ("train", "Train a policy, or resume its training."),
     "eval": ("evaluate", "Measure a policy's success in a simulator."),
@@ -14,7 +15,7 @@ COMMANDS = {
 
 
 def _usage() -> str:
-    commands = "\n".join(f"  {name:<13}{summary}" for name, (_, summary) in COMMANDS.items())
+    commands = "\n".join(f"  {name:<14}{summary}" for name, (_, summary) in COMMANDS.items())
     return f"usage: robolit COMMAND [OPTIONS]\n\n{commands}\n\n`robolit COMMAND --help` lists a command's options."
 
 

@@ -16,7 +16,7 @@ class Options(EvalConfig):
     policy: tyro.conf.Positional[str]
     """A run, or any LeRobot checkpoint: a folder or a Hub id."""
     cameras: JsonObject = field(default_factory=dict)
-    """For cameras of unusual names, which of LIBERO's each is, such as '{"front": "image", "hand": "image2"}'."""
+    """For cameras of unusual names, the benchmark's name for each, such as '{"front": "image", "hand": "image2"}'."""
     json: Json = False
 
 

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from robolit.benchmarks.config import EvalConfig
-from robolit.benchmarks.contract import Query
-from robolit.benchmarks.libero import tasks
+from robolit.benchmarks.contract import Query, Robot
 from robolit.data.augment import IMITATED_AXES
 from robolit.deploy.trained import TrainedPolicy, best_device, load
 from robolit.errors import RobolitError
@@ -26,13 +25,28 @@ class Entrant:
     predict: Callable[[Sequence[Query]], Iterable[np.ndarray]]
     # Its "name"; its "id", which shards share; and its "family", which seeds share.
     identity: dict[str, Any]
-    cameras: tuple[str, ...]
+    cameras: tuple[str, ...] | None  # None: whichever the benchmark has
     execute_steps: int
     looks_at_every_step: bool = False
     # What it was trained on, where that is known.
     image_size: tuple[int, ...] | None = None
-    render: str | None = None
+    state_size: int | None = None
+    action_size: int | None = None
+    fps: float | None = None
+    origin: dict[str, str] = field(default_factory=dict)
     instructions: list[str] = field(default_factory=list)
+
+    def require_fit(self, robot: Robot) -> None:
+        state, action = len(robot.state_names), len(robot.action_names)
+        if (self.state_size or state, self.action_size or action) != (state, action):
+            raise RobolitError(
+                f"This policy reads a state of {self.state_size or 0} numbers and gives actions of {self.action_size}; "
+                f"{robot.simulator} has {state} and {action}. Train it on a dataset from {robot.simulator}."
+            )
+        if self.fps not in (None, robot.fps):
+            raise RobolitError(
+                f"This policy was trained at {self.fps:g} Hz; {robot.simulator} runs at {robot.fps}."
+            )
 
 
 def _weights_id(folder: Path) -> str:
@@ -43,19 +57,8 @@ def _weights_id(folder: Path) -> str:
     return digest(hashes)
 
 
-def _require_libero_shapes(state_size: int, action_size: int) -> None:
-    if (state_size, action_size) != (len(tasks.STATE_NAMES), len(tasks.ACTION_NAMES)):
-        raise RobolitError(
-            f"This policy reads a state of {state_size} numbers and gives actions of {action_size}; LIBERO has "
-            f"{len(tasks.STATE_NAMES)} and {len(tasks.ACTION_NAMES)}. Train it on a LIBERO dataset."
-        )
-
-
 def _ours(policy: TrainedPolicy, config: EvalConfig) -> Entrant:
     card, training = policy.card, policy.checkpoint.training
-    _require_libero_shapes(len(card.state_range.low), len(card.action_range.low))
-    if card.fps != tasks.FPS:
-        raise RobolitError(f"This policy was trained at {card.fps:g} Hz, and LIBERO runs at {tasks.FPS}.")
     if (config.execute_steps or 0) > card.horizon:
         raise RobolitError(f"--execute-steps is {config.execute_steps}, but a chunk has {card.horizon} actions.")
     identity = {
@@ -75,7 +78,10 @@ def _ours(policy: TrainedPolicy, config: EvalConfig) -> Entrant:
         policy.cameras,
         config.execute_steps or card.execute_steps,
         image_size=next(iter(card.cameras.values()), None),
-        render=card.origin.get("render"),
+        state_size=len(card.state_range.low),
+        action_size=len(card.action_range.low),
+        fps=card.fps,
+        origin=card.origin,
         instructions=card.instructions,
     )
 
@@ -85,7 +91,6 @@ def _lerobot(folder: Path, config: EvalConfig) -> Entrant:
 
     policy = LeRobotPolicy(folder, config.device or best_device(), config.execute_steps)
     state = policy.config.robot_state_feature
-    _require_libero_shapes(state.shape[0] if state else len(tasks.STATE_NAMES), policy.config.action_feature.shape[0])
     weights = _weights_id(folder)
     return Entrant(
         policy.predict_batch,
@@ -94,6 +99,8 @@ def _lerobot(folder: Path, config: EvalConfig) -> Entrant:
         policy.execute_steps,
         looks_at_every_step=policy.has_memory,
         image_size=next(iter(policy.cameras.values()), None),
+        state_size=state.shape[0] if state else None,
+        action_size=policy.config.action_feature.shape[0],
     )
 
 
@@ -109,7 +116,7 @@ def _function(function: Callable[..., Any], config: EvalConfig) -> Entrant:
     # Nothing shows that two functions are one policy, unless the user names them alike.
     known_as = config.name or uuid.uuid4().hex
     identity = {"name": getattr(function, "__name__", type(function).__name__), "id": known_as, "family": known_as}
-    return Entrant(predict, identity, tuple(config.cameras or tasks.CAMERAS), config.execute_steps or 1)
+    return Entrant(predict, identity, tuple(config.cameras) or None, config.execute_steps or 1)
 
 
 def enter(policy: str | Path | TrainedPolicy | Callable[..., Any], config: EvalConfig) -> Entrant:

@@ -11,14 +11,14 @@ import numpy as np
 import torch
 
 from robolit.benchmarks.config import EvalConfig
-from robolit.benchmarks.contract import Actor, Episode, Query, check_rendering
-from robolit.benchmarks.libero import tasks
+from robolit.benchmarks.contract import Actor, Episode, Query, Robot, Selection, check_rendering
 from robolit.benchmarks.libero.assets import find_assets
 from robolit.benchmarks.libero.plus import LiberoPlus
 from robolit.benchmarks.libero.shifts import LiberoShifts
-from robolit.benchmarks.libero.stock import Libero, Selection
-from robolit.benchmarks.results import FORMAT_VERSION, MANIFEST, ResultsLog
+from robolit.benchmarks.libero.stock import Libero
+from robolit.benchmarks.results import FORMAT_VERSION, MANIFEST, ResultsLog, showcase
 from robolit.benchmarks.runner import Runner
+from robolit.benchmarks.tabletop.benchmark import Tabletop
 from robolit.benchmarks.worker import available_cores, default_workers
 from robolit.deploy.trained import TrainedPolicy
 from robolit.errors import RobolitError, require_at_least, require_extra, unknown
@@ -27,8 +27,9 @@ from robolit.provenance import library_versions
 from robolit.storage import claim
 from robolit.workflows.entrants import Entrant, enter
 
-BENCHMARKS = {benchmark.name: benchmark for benchmark in (Libero, LiberoShifts, LiberoPlus)}
-USUAL_SIZE = 256
+BENCHMARKS: dict[str, type[Libero | Tabletop]] = {
+    benchmark.name: benchmark for benchmark in (Tabletop, Libero, LiberoShifts, LiberoPlus)
+}
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class EvalResult:
 
 
 def _check(config: EvalConfig) -> None:
-    if config.benchmark not in BENCHMARKS:
+    if config.benchmark not in (None, *BENCHMARKS):
         raise unknown("benchmark", config.benchmark, BENCHMARKS)
     counts = ("episodes", "sample", "execute_steps", "max_steps", "workers")
     require_at_least(1, **{name: getattr(config, name) for name in counts})
@@ -54,7 +55,8 @@ def _check(config: EvalConfig) -> None:
         raise RobolitError("--benchmark libero-plus and --libero-plus DIR, your checkout of it, go together.")
     if config.prompts != "clean" and (config.prompts != "official" or config.benchmark != LiberoPlus.name):
         raise RobolitError("--prompts is clean or, on libero-plus only, official.")
-    require_extra("libero", "libero")
+    if config.sample and config.benchmark != LiberoPlus.name:
+        raise RobolitError("--sample is for libero-plus. Shrink any other benchmark with --episodes.")
 
 
 def _shard(episodes: list[Episode], shard: str | None) -> list[Episode]:
@@ -66,37 +68,36 @@ def _shard(episodes: list[Episode], shard: str | None) -> list[Episode]:
     return episodes[index * len(episodes) // count : (index + 1) * len(episodes) // count]
 
 
-def _benchmark(config: EvalConfig, entrant: Entrant) -> Libero:
-    render = config.render or entrant.render or "stock"
-    if entrant.render not in (None, render) and entrant.cameras:
-        note(f"This policy was trained on {entrant.render} rendering, so {render} is itself a visual shift for it.")
+def _benchmark(config: EvalConfig, entrant: Entrant) -> Libero | Tabletop:
+    name = config.benchmark or (Tabletop.name if entrant.origin.get("simulator") == Tabletop.name else Libero.name)
+    kind = BENCHMARKS[name]
+    entrant.require_fit(kind.robot)
+    trained_render = entrant.origin.get("render")
+    render = config.render or trained_render or kind.renderings[0]
+    if trained_render not in (None, render) and entrant.cameras:
+        note(f"This policy was trained on {trained_render} rendering, so {render} is itself a visual shift for it.")
     # LIBERO-Plus's blurs are in pixels, and its published figures are at 256.
     trained = None if config.libero_plus else entrant.image_size
-    size = config.size if config.size is not None else max(trained or [USUAL_SIZE])
-    check_rendering(render, size)
+    size = config.size if config.size is not None else max(trained or [kind.usual_size])
+    check_rendering(render, size, kind.renderings)
+    if not issubclass(kind, Libero):
+        return Tabletop(size)
+    require_extra("libero", "libero")
     if config.libero_plus:
         return LiberoPlus.at(Path(config.libero_plus), size, render, config.prompts)
-    return BENCHMARKS[config.benchmark](find_assets(), size, render)
+    return kind(find_assets(), size, render)
 
 
-def _suites(entrant: Entrant) -> list[str]:
-    trained = [
-        suite
-        for suite in tasks.OFFICIAL_SUITES
-        if any(task.instruction in entrant.instructions for task in tasks.suite_tasks(suite))
-    ]
-    return trained or list(tasks.OFFICIAL_SUITES)
-
-
-def _camera_sources(entrant: Entrant, chosen: dict[str, str]) -> dict[str, str]:
-    for name in chosen.keys() - set(entrant.cameras):
-        raise unknown("camera", name, entrant.cameras)
-    sources = {name: chosen.get(name, tasks.CAMERA_ALIASES.get(name, "")) for name in entrant.cameras}
+def _camera_sources(entrant: Entrant, robot: Robot, chosen: dict[str, str]) -> dict[str, str]:
+    cameras, (front, wrist) = robot.cameras if entrant.cameras is None else entrant.cameras, robot.cameras
+    for name in chosen.keys() - set(cameras):
+        raise unknown("camera", name, cameras)
+    sources = {name: chosen.get(name, robot.camera_aliases.get(name, name)) for name in cameras}
     for name, source in sources.items():
-        if source not in tasks.CAMERAS:
+        if source not in robot.cameras:
             raise RobolitError(
-                f"Which of LIBERO's cameras is the policy's {name}: image, the front one, or image2, at the wrist? "
-                f"""Pass --cameras '{{"{name}": "image"}}', say."""
+                f"Which of {robot.simulator}'s cameras is the policy's {name}: {front}, the front one, or {wrist}, "
+                f"""at the wrist? Pass --cameras '{{"{name}": "{front}"}}', say."""
             )
     return sources
 
@@ -136,8 +137,9 @@ def evaluate(
     config = EvalConfig(Path(out).expanduser(), **options)
     _check(config)
     entrant = enter(policy, config)
-    benchmark, sources = _benchmark(config, entrant), _camera_sources(entrant, config.cameras)
-    suites = list(config.suites or _suites(entrant))
+    benchmark = _benchmark(config, entrant)
+    sources = _camera_sources(entrant, benchmark.robot, config.cameras)
+    suites = list(config.suites or benchmark.usual_suites(entrant.instructions))
     selection = Selection(suites, config.task_ids, config.axes, config.episodes, config.sample)
     whole = benchmark.episodes(selection, config.seed)
     episodes = _shard(whole, config.shard)
@@ -157,7 +159,7 @@ def evaluate(
         given = "".join(f", {name}={value!r}" for name, value in options.items())
         command = f"robolit.evaluate({shown}, {str(out)!r}{given})"
     with claim(config.out, MANIFEST, identity, command=command, versions=library_versions()):
-        log = ResultsLog(config.out, config.videos)
+        log = ResultsLog(config.out, config.videos, showcase(whole))
         remaining, workers = log.remaining(episodes), config.workers or default_workers()
         note(
             f"{benchmark.name} ({', '.join(suites)}): {len(episodes):,} episodes, {benchmark.render} rendering at "

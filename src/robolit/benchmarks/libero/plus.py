@@ -9,10 +9,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from robolit.benchmarks.contract import AXES, Episode, Simulation
+from robolit.benchmarks.contract import AXES, Episode, Selection, Simulation
 from robolit.benchmarks.libero import tasks
 from robolit.benchmarks.libero.plus_files import definition_of, missing_files
-from robolit.benchmarks.libero.stock import Libero, Selection
+from robolit.benchmarks.libero.stock import Libero
 from robolit.errors import RobolitError
 from robolit.seeds import seed_for
 from robolit.storage import digest, read_json
@@ -78,7 +78,7 @@ class LiberoPlus(Libero):
         return protocol | {"instances": digest(_listing(self.root))}
 
     def instances(self, selection: Selection) -> list[Episode]:
-        chosen, axes = {task for _, task in selection.tasks()}, selection.chosen_axes(self.axes)
+        chosen, axes = {task for _, task in selection.tasks(tasks.suite_tasks)}, selection.chosen_axes(self.axes)
         episodes = []
         for suite in dict.fromkeys(selection.suites):
             if suite not in _listing(self.root):

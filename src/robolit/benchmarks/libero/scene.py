@@ -104,6 +104,9 @@ class Scene:
         """Turned by 180 degrees, as in LeRobot and the Hub's datasets."""
         return {name: self.draw(name)[::-1, ::-1].copy() for name in cameras}
 
+    def video_frame(self) -> np.ndarray:
+        return self.images(["image"])["image"]
+
     def close(self) -> None:
         self.cameras.close()
         self._wrapper.close()

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from scipy.spatial.transform import Rotation
 
 from robolit.benchmarks.contract import Episode
 from robolit.benchmarks.corruptions import corrupt
 from robolit.benchmarks.libero.stock_scene import StockScene
 from robolit.benchmarks.libero.tasks import CAMERAS, Task
 from robolit.benchmarks.opengl import mujoco
+from robolit.benchmarks.shifts import move_camera, relight
 
 FRONT = "image"
 CHANGED_FIELDS = (
@@ -26,10 +26,6 @@ CHANGED_FIELDS = (
 SURFACE_MATERIALS = ("table_texture", "living_room_table", "desk")
 FLOOR_MATERIAL, WALL_MATERIAL = "floorplane", "walls_mat"
 MAX_DRAWS = 200
-
-
-def _turn(axis: str, degrees: float) -> Rotation:
-    return Rotation.from_euler(axis, degrees, degrees=True)
 
 
 class ShiftedScene(StockScene):
@@ -48,10 +44,13 @@ class ShiftedScene(StockScene):
             self._set_texture(*self._stock_textures.popitem())
         shift = episode.details.get("shift", {})
         self._noise, self._seed = shift if episode.axis == "noise" else None, seed
-        if change := {"camera": self._move_camera, "light": self._relight, "background": self._repaint}.get(
-            episode.axis
-        ):
-            change(**shift)  # type: ignore[operator]
+        match episode.axis:
+            case "camera":
+                move_camera(self.model.camera(CAMERAS[FRONT]), self._centre, shift)
+            case "light":
+                relight(self.model, self._centre, shift)
+            case "background":
+                self._repaint(**shift)
         self.place_fixtures(seed)
         self.set_state(self.start_states[episode.details["start_state"]])
         if episode.axis == "robot":
@@ -68,30 +67,6 @@ class ShiftedScene(StockScene):
     def _centre(self) -> np.ndarray:
         """A little under the middle of the workspace, where LIBERO-Plus has its pivot."""
         return np.array([0, 0, max(0, self.env.workspace_offset[2] - 0.1)])
-
-    def _move_camera(
-        self, orbit_degrees: float, raise_degrees: float, distance: float, pan_degrees: float, tilt_degrees: float
-    ) -> None:
-        camera = self.model.camera(CAMERAS[FRONT])
-        orbit = _turn("z", orbit_degrees) * _turn("y", -raise_degrees)
-        aim = _turn("y", -tilt_degrees) * _turn("z", pan_degrees)
-        camera.pos = self._centre + distance * orbit.apply(camera.pos - self._centre)
-        camera.quat = (aim * orbit * Rotation.from_quat(camera.quat, scalar_first=True)).as_quat(scalar_first=True)
-
-    def _relight(
-        self,
-        diffuse_scale: list[float],
-        specular_scale: float,
-        slant_degrees: float,
-        azimuth_degrees: float,
-        shadows: bool,
-    ) -> None:
-        slant = _turn("z", azimuth_degrees) * _turn("y", slant_degrees) * _turn("z", -azimuth_degrees)
-        self.model.light_pos[:] = self._centre + slant.apply(self.model.light_pos - self._centre)
-        self.model.light_dir[:] = slant.apply(self.model.light_dir)
-        self.model.light_diffuse[:] *= diffuse_scale
-        self.model.light_specular[:] *= specular_scale
-        self.model.light_castshadow[:] = shadows
 
     def _repaint(self, **parts: dict[str, Any]) -> None:
         names = [self.model.material(index).name for index in range(self.model.nmat)]

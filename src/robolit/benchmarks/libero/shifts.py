@@ -9,14 +9,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from robolit.benchmarks.contract import AXES, CLEAN, Episode, Simulation
-from robolit.benchmarks.corruptions import CORRUPTIONS
 from robolit.benchmarks.libero import tasks
-from robolit.benchmarks.libero.rewording import reword
 from robolit.benchmarks.libero.stock import Libero
+from robolit.benchmarks.libero.wording import WORDING
+from robolit.benchmarks.shifts import COMMON_DRAWS, LEVELS, Shift, draw_shift, level_of
 from robolit.seeds import seed_for
 
 VERSION = 1
-LEVELS = 5
 TEXTURES = (
     "brown_ceramic_tile",
     "capriccio_sky",
@@ -31,37 +30,6 @@ TEXTURES = (
     "white_marble_floor",
     "yellow_linen_wall_texture",
 )
-
-type Shift = dict[str, Any]
-
-
-def _camera(strength: float, random: np.random.Generator) -> Shift:
-    shift = {"orbit_degrees": 0.0, "raise_degrees": 0.0, "distance": 1.0, "pan_degrees": 0.0, "tilt_degrees": 0.0}
-    left_or_right, up_or_down = random.choice([-1, 1], size=2)
-    match random.choice(["orbit", "distance", "aim"], p=[0.6, 0.2, 0.2]):
-        case "orbit":
-            return shift | {"orbit_degrees": left_or_right * 75 * strength, "raise_degrees": random.choice([0, 15])}
-        case "distance":
-            return shift | {"distance": 1.15 + 0.85 * strength}
-        case _:
-            degrees = 2 + 8 * strength
-            return shift | {"pan_degrees": left_or_right * degrees, "tilt_degrees": up_or_down * degrees}
-
-
-def _noise(strength: float, random: np.random.Generator) -> Shift:
-    return {"kind": random.choice(list(CORRUPTIONS)), "strength": strength}
-
-
-def _light(strength: float, random: np.random.Generator) -> Shift:
-    colour = random.uniform(size=3)
-    brightness = 2 ** (strength * random.choice([-1.5, 0.75]))
-    return {
-        "diffuse_scale": brightness * (1 - 0.8 * strength * (1 - colour / colour.max())),
-        "specular_scale": 1 + 4 * strength * random.uniform(),
-        "slant_degrees": 60 * strength,
-        "azimuth_degrees": random.uniform(0, 360),
-        "shadows": random.uniform() < 0.5,
-    }
 
 
 def _background(strength: float, random: np.random.Generator) -> Shift:
@@ -80,21 +48,7 @@ def _layout(strength: float, random: np.random.Generator) -> Shift:
     return {"metres": 0.02 + 0.12 * strength, "distractors": int(np.ceil(LEVELS * strength))}
 
 
-_DRAW = {
-    "camera": _camera,
-    "noise": _noise,
-    "light": _light,
-    "background": _background,
-    "robot": _robot,
-    "layout": _layout,
-}
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
-    array = np.asarray(value)
-    return (array.round(4) if array.dtype.kind == "f" else array).tolist()
+_DRAW = COMMON_DRAWS | {"background": _background, "robot": _robot, "layout": _layout}
 
 
 @dataclass(frozen=True)
@@ -110,14 +64,14 @@ class LiberoShifts(Libero):
         episode = super()._episode(task_id, task, axis, index, seed)
         if axis == CLEAN:
             return episode
-        # Staggered, so that a few episodes of each task still cover every level, and axes share few start states.
-        level = 1 + (index + task_id) % LEVELS
+        level = level_of(task_id, index)
+        # So that axes share few start states.
         start = (index + 6 * self.axes.index(axis)) % tasks.START_STATES_PER_TASK
         details: dict[str, Any] = {"start_state": start, "difficulty": level}
         random = np.random.default_rng(seed_for(seed, "shift", *episode.key))
         if axis == "language":
-            return replace(episode, instruction=reword(task.instruction, level, random), details=details)
-        details["shift"] = _plain(_DRAW[axis]((level - random.uniform()) / LEVELS, random))
+            return replace(episode, instruction=WORDING.reword(task.instruction, level, random), details=details)
+        details["shift"] = draw_shift(_DRAW[axis], level, random)
         return replace(episode, details=details, scene=task.name + " with distractors" * (axis == "layout"))
 
     def open(self, episode: Episode) -> Simulation:

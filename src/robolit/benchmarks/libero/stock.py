@@ -1,39 +1,13 @@
 """`libero`: the official tasks, from the official start states."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, ClassVar
 
-from robolit.benchmarks.contract import CLEAN, Episode, Simulation
+from robolit.benchmarks.contract import CLEAN, RENDERINGS, Episode, Robot, Selection, Simulation
 from robolit.benchmarks.libero import tasks
-from robolit.errors import RobolitError, unknown
-
-
-@dataclass(frozen=True)
-class Selection:
-    """Which of a benchmark's episodes to run."""
-
-    suites: Sequence[str]
-    task_ids: Sequence[int] | None = None
-    axes: Sequence[str] | None = None
-    episodes: int | None = None  # of each task, on each axis
-    sample: int | None = None
-
-    def tasks(self) -> Iterator[tuple[int, tasks.Task]]:
-        for suite in dict.fromkeys(self.suites):
-            listed = tasks.suite_tasks(suite)
-            for task_id in dict.fromkeys(self.task_ids or range(len(listed))):
-                if not 0 <= task_id < len(listed):
-                    raise RobolitError(f"{suite} has the task ids 0 to {len(listed) - 1}, not {task_id}.")
-                yield task_id, listed[task_id]
-
-    def chosen_axes(self, offered: Sequence[str]) -> list[str]:
-        for axis in self.axes or ():
-            if axis not in offered:
-                raise unknown("axis", axis, offered)
-        return [axis for axis in offered if not self.axes or axis in self.axes]
+from robolit.errors import RobolitError
 
 
 @dataclass(frozen=True)
@@ -45,9 +19,17 @@ class Libero:
     name: ClassVar[str] = "libero"
     axes: ClassVar[tuple[str, ...]] = (CLEAN,)
     default_episodes: ClassVar[int] = tasks.START_STATES_PER_TASK
-    action_size: ClassVar[int] = len(tasks.ACTION_NAMES)
-    fps: ClassVar[int] = tasks.FPS
-    video_camera: ClassVar[str] = "image"
+    robot: ClassVar[Robot] = tasks.ROBOT
+    renderings: ClassVar[tuple[str, ...]] = RENDERINGS
+    usual_size: ClassVar[int] = 256
+
+    def usual_suites(self, trained_instructions: list[str]) -> list[str]:
+        trained = [
+            suite
+            for suite in tasks.OFFICIAL_SUITES
+            if any(task.instruction in trained_instructions for task in tasks.suite_tasks(suite))
+        ]
+        return trained or list(tasks.OFFICIAL_SUITES)
 
     def protocol(self) -> dict[str, Any]:
         return {
@@ -55,7 +37,7 @@ class Libero:
             "simulator": {name: version(name) for name in ("mujoco", "robosuite", "hf-libero")},
             "render": self.render,
             "image_size": self.size,
-            "fps": self.fps,
+            "fps": tasks.FPS,
             "reset": "soft",
             "settling_steps": tasks.SETTLING_STEPS,
             "prompts": "clean",
@@ -67,11 +49,9 @@ class Libero:
             raise RobolitError(
                 f"A task has {tasks.START_STATES_PER_TASK} start states, so --episodes cannot be {count}."
             )
-        if selection.sample:
-            raise RobolitError(f"--sample is for libero-plus. Shrink {self.name} with --episodes.")
         return [
             self._episode(task_id, task, axis, index, seed)
-            for task_id, task in selection.tasks()
+            for task_id, task in selection.tasks(tasks.suite_tasks)
             for axis in selection.chosen_axes(self.axes)
             for index in range(count)
         ]

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from robolit.benchmarks.contract import Robot
 from robolit.errors import RobolitError, require_extra, unknown
 
 FPS = 20
@@ -26,6 +27,7 @@ CAMERA_ALIASES = {
 }
 STATE_NAMES = ("x", "y", "z", "axis_angle1", "axis_angle2", "axis_angle3", "gripper_left", "gripper_right")
 ACTION_NAMES = ("dx", "dy", "dz", "daxis_angle1", "daxis_angle2", "daxis_angle3", "gripper")
+ROBOT = Robot("LIBERO", "panda", FPS, ("image", "image2"), STATE_NAMES, ACTION_NAMES, CAMERA_ALIASES)
 MAX_STEPS = {"libero_spatial": 280, "libero_object": 280, "libero_goal": 300, "libero_10": 520, "libero_90": 400}
 OFFICIAL_SUITES = ("libero_spatial", "libero_object", "libero_goal", "libero_10")
 START_STATES_PER_TASK = 50

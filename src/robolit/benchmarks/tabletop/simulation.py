@@ -1,0 +1,59 @@
+"""An episode on the tabletop, with its shift applied."""
+
+from collections.abc import Iterable
+
+import mujoco
+import numpy as np
+
+from robolit.benchmarks.contract import AXES, Episode
+from robolit.benchmarks.corruptions import corrupt
+from robolit.benchmarks.shifts import move_camera, relight
+from robolit.benchmarks.tabletop import raycast, tasks
+from robolit.benchmarks.tabletop.layout import draw_layout, draw_start
+from robolit.benchmarks.tabletop.textures import USUAL_PAINT, Paint
+from robolit.benchmarks.tabletop.world import World
+
+CENTRE = np.array([0, 0, 0.05])
+FILM_SIZE = 196
+
+
+class TabletopSimulation:
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def reset(self, episode: Episode, seed: int) -> None:
+        shifts = {axis: episode.details.get("shift", {}) if axis == episode.axis else {} for axis in AXES}
+        task, random = tasks.TASKS[episode.task], np.random.default_rng(seed)
+        start = draw_start(random, **shifts["robot"])
+        self.world = world = World(task, draw_layout(task, random, **shifts["layout"]), start)
+        if shifts["camera"]:
+            move_camera(world.model.camera("front"), CENTRE, shifts["camera"])
+        if shifts["light"]:
+            relight(world.model, CENTRE, shifts["light"])
+        mujoco.mj_forward(world.model, world.data)
+        self._paints = USUAL_PAINT | {part: Paint(**paint) for part, paint in shifts["background"].items()}
+        self._noise, self._seed, self._steps = shifts["noise"], seed, 0
+
+    def step(self, action: np.ndarray) -> bool:
+        self.world.step(action)
+        self._steps += 1
+        return self.world.succeeded()
+
+    def state(self) -> np.ndarray:
+        return self.world.state()
+
+    def _draw(self, camera: str, size: int) -> np.ndarray:
+        image = raycast.draw(self.world.model, self.world.data, camera, size, self._paints)
+        if not self._noise:
+            return image
+        random = np.random.default_rng([self._seed, self._steps, tasks.CAMERAS.index(camera)])
+        return corrupt(image, random=random, **self._noise)
+
+    def images(self, cameras: Iterable[str]) -> dict[str, np.ndarray]:
+        return {camera: self._draw(camera, self.size) for camera in cameras}
+
+    def video_frame(self) -> np.ndarray:
+        return self._draw("front", max(self.size, FILM_SIZE))
+
+    def close(self) -> None:
+        pass

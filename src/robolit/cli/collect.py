@@ -1,0 +1,31 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+import robolit
+from robolit.benchmarks.config import TABLETOP_DEMONSTRATIONS
+from robolit.cli.common import Json, parse, report
+
+
+@dataclass
+class Options:
+    """Record scripted demonstrations on the tabletop as a LeRobot dataset."""
+
+    out: Path
+    """The new dataset's folder. Giving the same options again resumes."""
+    episodes: int = TABLETOP_DEMONSTRATIONS
+    """Over all nine tasks."""
+    seed: int = 0
+    """Seeds the scenes and the demonstrator."""
+    size: int = 98
+    """The images' height and width."""
+    workers: int | None = None
+    """Simulator processes. Default: one for each core and 3 GB of free memory, up to 8."""
+    json: Json = False
+
+
+def main(arguments: list[str]) -> None:
+    options = vars(parse(Options, "data collect", arguments))
+    as_json = options.pop("json")
+    result = robolit.collect(**options)
+    text = f"Kept {result['kept']} demonstrations in {options['out']}; dropped {result['dropped']} that failed."
+    report(result, text, as_json)
