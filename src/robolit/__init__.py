@@ -9,16 +9,18 @@ if TYPE_CHECKING:
     from robolit.analysis.comparison import compare
     from robolit.deploy.trained import load
     from robolit.workflows.collect import collect
+    from robolit.workflows.demo import demo
     from robolit.workflows.evaluate import evaluate
     from robolit.workflows.replay import replay
     from robolit.workflows.train import train
 
-__all__ = ["RobolitError", "collect", "compare", "evaluate", "load", "replay", "train"]
+__all__ = ["RobolitError", "collect", "compare", "demo", "evaluate", "load", "replay", "train"]
 
 # Imported on first use: `robolit --help` and `robolit.method` must not wait for the rest.
 _HOMES = {
     "collect": "workflows.collect",
     "compare": "analysis.comparison",
+    "demo": "workflows.demo",
     "evaluate": "workflows.evaluate",
     "load": "deploy.trained",
     "replay": "workflows.replay",

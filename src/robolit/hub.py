@@ -3,10 +3,29 @@
 import re
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import constants, hf_hub_download, snapshot_download
 from huggingface_hub.errors import RevisionNotFoundError
 
 from robolit.errors import RobolitError
+
+COMPACT_VISION, COMPACT_LANGUAGE = "facebook/dinov2-small", "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def not_downloaded(*models: str | Path, cause: Exception) -> RobolitError:
+    commands = " and ".join(f"`hf download {model}`" for model in models)
+    return RobolitError(
+        f"{' and '.join(map(str, models))} could not be loaded: {str(cause).splitlines()[0]}\n"
+        f"Where there is a network, run {commands}. "
+        f"Then copy the models--* folders from its ~/.cache/huggingface/hub to {constants.HF_HUB_CACHE} here."
+    )
+
+
+def download_weights(*models: str) -> None:
+    try:
+        for model in models:
+            hf_hub_download(model, "model.safetensors")
+    except OSError as error:
+        raise not_downloaded(*models, cause=error) from None
 
 
 def folder_or_download(name: str | Path, kind: str, revision: str | None = None, tag: str | None = None) -> Path:

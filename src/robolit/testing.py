@@ -193,7 +193,7 @@ def check_a_sample_does_not_depend_on_its_batch(name: str) -> None:
 
 def check_padding_and_absent_cameras_are_ignored(name: str) -> None:
     def scramble(tokens: Tokens) -> Tokens:
-        return Tokens(tokens.values.where(tokens.mask[..., None], 9 * torch.randn_like(tokens.values)), tokens.mask)
+        return replace(tokens, values=tokens.values.where(tokens.mask[..., None], 9 * torch.randn_like(tokens.values)))
 
     def scrambling(encode: Callable[..., Features]) -> Callable[..., Features]:
         def scrambled(*arguments: Any, **options: Any) -> Features:

@@ -27,7 +27,7 @@ def inputs(toy, tmp_path, monkeypatch):
 
 
 def versions_of_one_frame(samples, images, part):
-    rows = np.full(40, images.cache.rows[3])
+    rows = np.full(40, images.rows[3])
     batch = images.add_to(samples.batch(rows, CPU), rows, torch.Generator().manual_seed(0))
     return len(getattr(batch.observation, part)["front"].unique(dim=0))
 
@@ -42,7 +42,7 @@ def test_augmentation_is_two_cached_views_or_fresh(inputs):
 def test_a_cached_feature_belongs_to_its_frame_and_camera(inputs):
     samples, images = inputs(features=True, stride=3)
     episode, host = samples.dataset.episodes[4], images.host
-    steps = images.cache.steps(episode)
+    steps = images.caches[0].steps(episode)
     rows = np.add(steps, episode.rows.start)
     batch = images.add_to(samples.batch(rows, CPU), rows, None)
     for camera, cached in batch.observation.encoded_images.items():
@@ -51,7 +51,7 @@ def test_a_cached_feature_belongs_to_its_frame_and_camera(inputs):
 
 
 def test_a_cache_that_was_cut_short_is_mended(inputs):
-    file = inputs(features=True)[1].cache.folder / "items.bin"
+    file = inputs(features=True)[1].caches[0].folder / "items.bin"
     whole = file.read_bytes()
     file.write_bytes(whole[: len(whole) // 2 + 1])
     inputs(features=True)
@@ -60,10 +60,10 @@ def test_a_cache_that_was_cut_short_is_mended(inputs):
 
 def test_other_weights_get_another_cache(inputs):
     _, images = inputs(features=True)
-    before = images.cache.folder
+    before = images.caches[0].folder
     images.calibrate()
     images.fill()
-    assert images.cache.folder != before
+    assert images.caches[0].folder != before
 
 
 def test_a_full_disk_is_refused_before_anything_is_encoded(inputs, monkeypatch):

@@ -28,7 +28,7 @@ class Comparison:
         return terminal(self.document)
 
     def save(self, path: str | Path) -> None:
-        """As .html, .md, .tex or .csv."""
+        """As .html, .png, .md, .tex or .csv."""
         from robolit.analysis.report import save
 
         save(self.document, self.contenders, Path(path).expanduser())

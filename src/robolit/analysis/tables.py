@@ -103,7 +103,8 @@ def terminal(document: dict[str, Any]) -> str:
     console = Console(file=text, width=1000, markup=False, emoji=False, highlight=False, color_system=None)
     console.print(printable(heading(document)))
     for table in main_tables(document) + breakdowns(document, but="axis_difficulties"):
-        drawn = RichTable(*map(printable, table.header), box=box.SIMPLE_HEAD, show_edge=False)
+        header = (printable(cell).replace(" minus ", "\nminus ") for cell in table.header)
+        drawn = RichTable(*header, box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0))
         for row in table.rows:
             drawn.add_row(*map(printable, row))
         console.print("", drawn)

@@ -1,5 +1,6 @@
 """A results folder: `episodes.jsonl`, `protocol.json` and a few videos."""
 
+import io
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,16 +18,16 @@ EPISODES, MANIFEST, VIDEOS = "episodes.jsonl", "protocol.json", "videos"
 SHOWCASE_LEVEL = 3
 
 
-def _write_video(path: Path, frames: list[np.ndarray]) -> None:
+def encode_video(frames: list[np.ndarray]) -> bytes:
     import av
 
-    path.parent.mkdir(exist_ok=True)
-    with atomic(path) as draft, av.open(str(draft), "w", format="mp4") as container:
+    with av.open(video := io.BytesIO(), "w", format="mp4") as container:
         stream = container.add_stream("libx264", rate=VIDEO_FPS, options={"crf": "20"})
         stream.height, stream.width = frames[0].shape[:2]
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
         container.mux(stream.encode())
+    return video.getvalue()
 
 
 def showcase(episodes: list[Episode]) -> list[Episode]:
@@ -73,6 +74,9 @@ class ResultsLog:
             record["error"] = outcome.error
         if outcome.frames:
             record["video"] = f"{VIDEOS}/{episode.axis}-{episode.task}-{episode.index}.mp4"
-            _write_video(self.folder / record["video"], outcome.frames)
+            record |= {"showcase": True} if episode in self._always_filmed else {}
+            (self.folder / VIDEOS).mkdir(exist_ok=True)
+            with atomic(self.folder / record["video"]) as draft:
+                draft.write_bytes(encode_video(outcome.frames))
         append_line(self.folder / EPISODES, record)
         self.records.append(record)

@@ -11,14 +11,16 @@ import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from threading import Lock
 from typing import Any
 
 import psutil
 
 from robolit.errors import RobolitError
+from robolit.progress import Bar, send_to, show
 
 # Parallelism comes from the workers; threads inside them only compete.
-SINGLE_THREADED = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "LP_NUM_THREADS": "0"}
+SINGLE_THREADED = {"OPENBLAS_NUM_THREADS": "1", "LP_NUM_THREADS": "0"}
 MAX_DEFAULT_WORKERS = 8
 WORKER_BYTES = 3 * 10**9
 
@@ -36,27 +38,30 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def default_workers() -> int:
-    return max(1, min(available_cores(), psutil.virtual_memory().available // WORKER_BYTES, MAX_DEFAULT_WORKERS))
+def default_workers(bytes_each: int = WORKER_BYTES) -> int:
+    return max(1, min(available_cores(), psutil.virtual_memory().available // bytes_each, MAX_DEFAULT_WORKERS))
 
 
 class Worker:
-    def __init__(self) -> None:
+    def __init__(self, threads: int = 1) -> None:
+        ours = {"OMP_NUM_THREADS": str(threads), "PYTHONPATH": os.pathsep.join(sys.path)}
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=SINGLE_THREADED | dict(os.environ) | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            env=SINGLE_THREADED | dict(os.environ) | ours,
         )
         assert self._process.stdin and self._process.stdout
         self._requests, self._replies = self._process.stdin, self._process.stdout
 
-    def call[T](self, function: Callable[..., T], *arguments: Any) -> T:
-        """Runs an importable function in the worker and returns its result."""
+    def call[T](self, function: Callable[..., T], *arguments: Any, shown_as: str = "") -> T:
+        """Runs an importable function in the worker and returns its result. Its progress is shown here."""
         try:
             pickle.dump((function, arguments), self._requests)
             self._requests.flush()
-            result, error = pickle.load(self._replies)
+            while isinstance(reply := pickle.load(self._replies), str | Bar):
+                show(reply, shown_as)
+            result, error = reply
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
             self._process.kill()
             raise WorkerCrash(f"The worker died with exit status {self._process.wait()}.") from None
@@ -81,6 +86,17 @@ def serve() -> None:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     for standard in (0, 1):  # Simulators print, and ask questions, as they load.
         os.dup2(os.open(os.devnull, os.O_RDWR), standard)
+    sending = Lock()
+
+    def send(message: object) -> None:
+        try:
+            with sending:
+                replies.write(pickle.dumps(message))
+                replies.flush()
+        except BrokenPipeError:  # The parent was killed.
+            os._exit(0)
+
+    send_to(send)
     while True:
         reply: tuple[Any, Exception | None]
         if not requests.peek():
@@ -92,11 +108,7 @@ def serve() -> None:
             reply = None, error
         except Exception:
             reply = None, WorkerCrash(traceback.format_exc())
-        try:
-            pickle.dump(reply, replies)
-            replies.flush()
-        except BrokenPipeError:  # The parent was killed.
-            os._exit(0)
+        send(reply)
 
 
 if __name__ == "__main__":

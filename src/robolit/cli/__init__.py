@@ -6,6 +6,7 @@ from importlib import import_module
 from robolit.errors import RobolitError, unknown
 
 COMMANDS = {
+    "demo": ("demo", "See a policy fail when the scene changes, and what LIT and augmentation do about it."),
     "data collect": ("collect", "Record scripted demonstrations on the built-in tabletop."),
     "data replay": ("replay", "Replay LIBERO's demonstrations into a LeRobot dataset."),
     "train": ("train", "Train a policy, or resume its training."),

@@ -19,7 +19,7 @@ class Options:
     size: int = 98
     """The images' height and width."""
     workers: int | None = None
-    """Simulator processes. Default: one for each core and 3 GB of free memory, up to 8."""
+    """Simulator processes. Default: one for each core and 1 GB of free memory, up to 8."""
     json: Json = False
 
 

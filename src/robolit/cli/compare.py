@@ -14,7 +14,7 @@ class Options:
     results: tyro.conf.Positional[list[Path]]
     """Results folders, or folders of them. Shards are merged, and seeds are pooled."""
     out: Path | None = None
-    """Also write a report: .html, .md, .tex or .csv."""
+    """Also write a report: .html, .png, .md, .tex or .csv."""
     json: Json = False
 
 

@@ -1,6 +1,5 @@
 """Frames, or features of them, worked out once and kept on disk for random access."""
 
-import math
 import os
 import shutil
 from collections.abc import Callable
@@ -38,14 +37,6 @@ class FrameCache:
     def steps(self, episode: Episode) -> range:
         # Staggered, so that across episodes every phase of a motion is seen.
         return range(episode.index % min(self.stride, len(episode.rows)), len(episode.rows), self.stride)
-
-    def check_size(self, limit_gb: float) -> None:
-        if self.size > limit_gb * GB:
-            stride = math.ceil(self.stride * self.size / (limit_gb * GB))
-            raise RobolitError(
-                f"The frame cache would take {self.size / GB:.3g} GB, above the limit of {limit_gb:g}. "
-                f"Raise --cache-gb, or keep fewer frames with --frame-stride {stride}."
-            )
 
     def check_space(self, written: int = 0) -> None:
         cache_root().mkdir(parents=True, exist_ok=True)

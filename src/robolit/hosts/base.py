@@ -34,6 +34,8 @@ class Size:
     lr: float = 1e-4
     backbone_lr: float = 1e-5
     weight_decay: float = 0.01
+    muon: bool = False  # in place of AdamW, for the hidden matrices
+    horizon_seconds: float = 1.0
 
 
 class FrameEncoder(nn.Module, ABC):
@@ -59,6 +61,9 @@ class TrainableHost(Host):
     def __init__(self, spec: HostSpec, options: dict[str, Any], assets: Path | None = None) -> None:
         super().__init__()
         self.spec = spec
+
+    def fit(self, states: Tensor, actions: Tensor) -> None:
+        """Fits buffers to all of the dataset's normalised states and actions, once, before training."""
 
     def frame_encoder(self) -> FrameEncoder | None:
         return None

@@ -1,5 +1,8 @@
 """The transformer block that the interface is built of."""
 
+from collections.abc import Sequence
+
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -19,6 +22,27 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, heads: int, mask: Tens
     return read.transpose(1, 2).flatten(2)
 
 
+def glance(
+    queries: Tensor, parts: Sequence[Tokens], norm: nn.LayerNorm, key: nn.Linear, value: nn.Linear, heads: int
+) -> Tensor:
+    """What `attend` gives for keys and values made by `norm`, `key` and `value`, without making them.
+
+    The weights are applied to the queries and to what they read, so few queries read many tokens cheaply.
+    """
+    queries = queries.unflatten(-1, (heads, -1)) * (queries.shape[-1] // heads) ** -0.5
+    wanted = torch.einsum("bqhd,hdw->bqhw", queries, (key.weight * norm.weight).unflatten(0, (heads, -1)))
+    offsets = (queries * key(norm.bias).view(heads, -1)).sum(dim=-1).flatten(1)[..., None]
+    plain = [functional.layer_norm(part.values, norm.normalized_shape, eps=norm.eps) for part in parts]
+    mask = torch.cat([part.mask for part in parts], dim=1)[:, None]
+    scores = torch.cat([wanted.flatten(1, 2) @ tokens.mT for tokens in plain], dim=-1) + offsets
+    weights = scores.masked_fill(~mask, torch.finfo(scores.dtype).min).softmax(dim=-1)
+    read: Tensor = norm.bias
+    for part, tokens, share in zip(parts, plain, weights.split([x.shape[1] for x in plain], dim=-1), strict=True):
+        read = read + (share @ tokens) * norm.weight + (0 if part.places is None else share @ part.places)
+    read = torch.einsum("bqhw,hdw->bqhd", read.view_as(wanted), value.weight.unflatten(0, (heads, -1))).flatten(2)
+    return (read if value.bias is None else read + value.bias) * mask.any(dim=-1, keepdim=True)
+
+
 def feed_forward(width: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
 
@@ -30,7 +54,7 @@ class AttentionBlock(nn.Module):
         super().__init__()
         self.heads = heads
         self.norm = nn.LayerNorm(width)
-        self.context_norm = nn.LayerNorm(context_width) if context_width else nn.Identity()
+        self.context_norm = nn.LayerNorm(context_width) if context_width else None
         self.query = nn.Linear(width, width)
         self.key = nn.Linear(context_width or width, width)
         self.value = nn.Linear(context_width or width, width)
@@ -38,12 +62,18 @@ class AttentionBlock(nn.Module):
         self.feed_forward_norm = nn.LayerNorm(width)
         self.feed_forward = feed_forward(width)
 
+    def _read(self, normed: Tensor, context: Tokens | None) -> Tensor:
+        if context is None or self.context_norm is None:
+            return attend(self.query(normed), self.key(normed), self.value(normed), self.heads)
+        if not context.values.shape[1]:
+            return normed * 0  # No tokens give what masked tokens give.
+        queries = self.query(normed)
+        if normed.shape[1] * self.heads < min(context.values.shape[1], normed.shape[2]):
+            return glance(queries, [context], self.context_norm, self.key, self.value, self.heads)
+        source = self.context_norm(context.values)
+        values = self.value(source if context.places is None else source + context.places)
+        return attend(queries, self.key(source), values, self.heads, context.mask)
+
     def forward(self, latents: Tensor, context: Tokens | None = None) -> Tensor:
-        normed = self.norm(latents)
-        source, mask = (normed, None) if context is None else (self.context_norm(context.values), context.mask)
-        if source.shape[1]:
-            read = attend(self.query(normed), self.key(source), self.value(source), self.heads, mask)
-        else:
-            read = normed * 0  # No tokens give what masked tokens give.
-        latents = latents + self.output(read)
+        latents = latents + self.output(self._read(self.norm(latents), context))
         return latents + self.feed_forward(self.feed_forward_norm(latents))

@@ -34,6 +34,8 @@ class Host(nn.Module, ABC):
     semantic_width: int
     visual_width: int
     noise_shape: tuple[int, int]  # of one sample's noise; a host that pads its actions pads this too
+    # While it is given only a part of a batch: that part's first row, and the whole batch's size.
+    place_in_batch: tuple[int, int] | None = None
 
     @abstractmethod
     def encode(self, observation: Observation, with_images: bool) -> Features:
@@ -55,6 +57,15 @@ class Host(nn.Module, ABC):
     @abstractmethod
     def sample(self, conditioning: Any, noise: Tensor, guidance: Guidance | None = None) -> Tensor:
         """The host's own sampler: (batch, horizon, action size), normalised."""
+
+    def counted_by_action_loss(self, mask: Tensor) -> Tensor:
+        """What `action_loss` is a mean over. Parts of a batch are weighted by it, so that they add up to the whole."""
+        return mask.sum()
+
+    def draw(self, count: int, sampler: Callable[[int], Tensor]) -> Tensor:
+        """Random numbers for `count` samples: the same for each, however its batch is split among processes."""
+        first, whole = self.place_in_batch or (0, count)
+        return sampler(whole)[first : first + count]
 
     @abstractmethod
     def parameter_roles(self) -> ParameterRoles: ...

@@ -11,6 +11,8 @@ from torch import Tensor
 class Tokens:
     values: Tensor  # (batch, tokens, width); there may be no tokens
     mask: Tensor  # (batch, tokens), false for padding and absent cameras
+    # (tokens, width): where each token is. Attention reads it, but chooses tokens by their values alone.
+    places: Tensor | None = None
 
     @classmethod
     def of(cls, values: Tensor) -> "Tokens":

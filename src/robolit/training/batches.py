@@ -22,7 +22,7 @@ def _epoch_order(count: int, seed: int, epoch: int) -> np.ndarray:
 class Batches:
     def __init__(self, samples: Samples, images: Images | None, size: int, seed: int, device: torch.device) -> None:
         self.samples, self.images, self.size, self.seed, self.device = samples, images, size, seed, device
-        rows = images.cache.rows if images else np.arange(len(samples.states))
+        rows = images.rows if images else np.arange(len(samples.states))
         self.training_rows, held_out = rows[~samples.is_held_out[rows]], rows[samples.is_held_out[rows]]
         self.held_out_rows = held_out[:: len(held_out) // MAX_HELD_OUT_SAMPLES + 1]
 

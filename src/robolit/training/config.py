@@ -13,8 +13,8 @@ class TrainConfig:
     """The run's folder. Giving the same options again resumes it."""
     host: str = "compact"
     """The model that LIT is applied to: compact, or package.module:Class."""
-    size: str = "full"
-    """The host's size: full, or tiny, which is random and needs no download."""
+    size: str | None = None
+    """full; tiny, which is random and needs no download; or compact's small. Default: full, but small on tabletop."""
     recipe: str = "lit"
     """lit, baseline, blind, or an ablation: baseline-pose, staged, latents-only, direct-vision, no-stage1, no-pose."""
     show_language: bool = False
@@ -26,7 +26,7 @@ class TrainConfig:
     goal: Literal["pose", "joints"] = "pose"
     """What the dataset's state holds. The goal is that state, one horizon later."""
     horizon: int | None = None
-    """Actions in a chunk. Default: one second's."""
+    """Actions in a chunk. Default: the host's, about one second's."""
     seed: int = 0
     """Seeds the weights, the order of the data and the noise."""
     steps: int | None = None

@@ -1,7 +1,9 @@
 """Puts images into batches: cached features of fixed views, or cached frames that are augmented afresh."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,8 +13,9 @@ from torch import Tensor
 
 from robolit.data.augment import RANGES, augment
 from robolit.data.dataset import Dataset, Episode
-from robolit.data.frame_cache import FrameCache
+from robolit.data.frame_cache import GB, FrameCache
 from robolit.data.frames import check_footage, read_frames
+from robolit.errors import RobolitError
 from robolit.hosts import TrainableHost
 from robolit.method import Batch
 from robolit.storage import atomic, cache_root, digest
@@ -29,31 +32,40 @@ class Images:
         self.dataset, self.host, self.augmented, self.stride = dataset, host, augmented, stride
         self.encoder = host.frame_encoder() if features else None
         self._key = (type(host).__qualname__, host.image_size, RANGES)
-        self.cache = self._cache()
+        self.caches = self._caches()
+        self.rows = self.caches[0].rows
 
     @property
     def _device(self) -> torch.device:
         return next(self.host.parameters()).device
 
     @torch.no_grad()
-    def _cache(self) -> FrameCache:
+    def _caches(self) -> list[FrameCache]:
+        """The plain view, which runs share whether or not they augment, and then any augmented ones."""
         frame = torch.zeros(3, *self.host.image_size, dtype=torch.uint8, device=self._device)
         if self.encoder is None:
-            return FrameCache(self.dataset, self.stride, 1, frame, self._key)
-        views = 1 + AUGMENTED_VIEWS * self.augmented
+            return [FrameCache(self.dataset, self.stride, 1, frame, self._key)]
         key = (self._key, repr(self.encoder), tensor_digest(self.encoder.state_dict()))
-        return FrameCache(self.dataset, self.stride, views, self.encoder(frame[None])[0].half(), key)
+        example, views = self.encoder(frame[None])[0].half(), [1] + [AUGMENTED_VIEWS] * self.augmented
+        return [FrameCache(self.dataset, self.stride, count, example, (key, kind)) for kind, count in enumerate(views)]
+
+    def check_size(self, limit_gb: float) -> None:
+        if (size := sum(cache.size for cache in self.caches)) > limit_gb * GB:
+            raise RobolitError(
+                f"The frame cache would take {size / GB:.3g} GB, above the limit of {limit_gb:g}. Raise --cache-gb, "
+                f"or keep fewer frames with --frame-stride {math.ceil(self.stride * size / (limit_gb * GB))}."
+            )
 
     def _frames(self, episode: Episode, camera: str, steps: Iterable[int]) -> Tensor:
         frames = read_frames(self.dataset, episode, camera, list(steps))
         return torch.cat([self.host.resize(frame[None]) for frame in frames])
 
-    def _features(self, episode: Episode, camera: str, steps: range) -> Tensor:
+    def _features(self, episode: Episode, camera: str, steps: range, augmented: bool) -> Tensor:
         assert self.encoder
         frames = self._frames(episode, camera, steps).to(self._device)
         seed = episode.index * len(self.dataset.cameras) + list(self.dataset.cameras).index(camera)
         generator = torch.Generator().manual_seed(seed)
-        views = torch.stack([frames] + [augment(frames, generator) for _ in range(self.cache.views - 1)], dim=1)
+        views = torch.stack([augment(frames, generator) for _ in range(AUGMENTED_VIEWS)] if augmented else [frames], 1)
         encoded = [self.encoder(part).half() for part in views.flatten(0, 1).split(ENCODING_BATCH)]
         return torch.cat(encoded).unflatten(0, views.shape[:2])
 
@@ -87,16 +99,27 @@ class Images:
     def fill(self) -> None:
         """Call once the host's weights are those that Stage 2 starts or resumes with."""
         self.host.eval()
-        self.cache = self._cache()
-        self.cache.fill(self._features if self.encoder else lambda *where: self._frames(*where)[:, None])
+        self.caches = plain, *augmented = self._caches()
+        for cache in augmented:  # First, so that a run without augmentation can fill the other meanwhile.
+            cache.fill(partial(self._features, augmented=True))
+        plain.fill(partial(self._features, augmented=False) if self.encoder else lambda *at: self._frames(*at)[:, None])
+
+    def _read(self, rows: np.ndarray, camera: str, views: np.ndarray) -> Tensor:
+        items, first = torch.empty(len(rows), *self.caches[0].shape, dtype=self.caches[0].dtype), 0
+        for cache in self.caches:
+            chosen = np.flatnonzero((first <= views) & (views < first + cache.views))
+            items[chosen] = cache.read(rows[chosen], camera, views[chosen] - first)
+            first += cache.views
+        return items.to(self._device)
 
     def add_to(self, batch: Batch, rows: np.ndarray, generator: torch.Generator | None) -> Batch:
         """Augmented if there is a generator and the run augments; else plain."""
         jitter = generator if self.augmented else None
         items = {}
         for camera in self.dataset.cameras:
-            views = torch.randint(self.cache.views if jitter else 1, rows.shape, generator=jitter or torch.Generator())
-            items[camera] = self.cache.read(rows, camera, views.numpy()).to(self._device)
+            offered = sum(cache.views for cache in self.caches) if jitter else 1
+            views = torch.randint(offered, rows.shape, generator=jitter or torch.Generator())
+            items[camera] = self._read(rows, camera, views.numpy())
         if self.encoder:
             observation = replace(batch.observation, encoded_images={name: x.float() for name, x in items.items()})
         else:

@@ -1,4 +1,4 @@
-"""AdamW under a warm-up and a cosine decay, with a state that needs no pickle."""
+"""AdamW or Muon under a warm-up and a cosine decay, with a state that needs no pickle."""
 
 import math
 from collections import defaultdict
@@ -7,18 +7,21 @@ import torch
 from torch import Tensor, nn
 
 from robolit.method import Policy
+from robolit.training.muon import Muon
 
 WARM_UP = 0.04  # of a stage
 
 
-def build_optimizer(policy: Policy, lr: float, backbone_lr: float, weight_decay: float) -> torch.optim.AdamW:
+def build_optimizer(
+    policy: Policy, lr: float, backbone_lr: float, weight_decay: float, muon: bool = False
+) -> torch.optim.AdamW:
     backbone = set(policy.host.parameter_roles().backbone)
     groups: dict[tuple[float, float], list[tuple[str, nn.Parameter]]] = defaultdict(list)
     for name, parameter in policy.named_parameters():
         if parameter.requires_grad:
             peak = backbone_lr if parameter in backbone else lr
             groups[peak, weight_decay if parameter.ndim == 2 else 0.0].append((name, parameter))
-    return torch.optim.AdamW(
+    return (Muon if muon else torch.optim.AdamW)(
         [{"params": named, "peak_lr": peak, "weight_decay": decay} for (peak, decay), named in groups.items()],
         betas=(0.9, 0.95),
         fused=True,

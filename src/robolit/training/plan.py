@@ -1,8 +1,8 @@
 """Checks a training configuration, and settles what it leaves to the host and the dataset."""
 
 import math
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import asdict, dataclass, fields, is_dataclass, replace
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from robolit.data.dataset import Dataset
 from robolit.data.samples import Samples
@@ -18,11 +18,6 @@ MAX_HORIZON = 1000
 # Encoding frames is the slow part on a CPU, and neighbours look alike: past this many, skip some.
 ENCODE_ALL_UP_TO_FRAMES = 20_000
 MIN_ENCODED_FPS = 7
-CHOICES = {
-    "cache": ("auto", "features", "frames"),
-    "device": ("auto", "cpu"),
-    "tracker": (None, "wandb", "tensorboard"),
-}
 
 
 @dataclass(frozen=True)
@@ -51,13 +46,24 @@ class Plan:
     held_out: float
     cache_features: bool
     frame_stride: int
+    muon: bool = False
 
     @property
     def steps(self) -> int:
         return self.stages[-1].last_step
 
 
-def check_config(config: TrainConfig) -> Size:
+def settled(record: Any) -> Any:
+    """As JSON, without the fields that are at their defaults: so adding a field renames no stored run."""
+    if isinstance(record, list):
+        return [settled(item) for item in record]
+    if not is_dataclass(record):
+        return record
+    values = {field.name: (getattr(record, field.name), field.default) for field in fields(record)}
+    return {name: settled(value) for name, (value, default) in values.items() if value != default}
+
+
+def check_config(config: TrainConfig) -> None:
     counts = (
         "steps",
         "batch_size",
@@ -83,15 +89,23 @@ def check_config(config: TrainConfig) -> Size:
         raise RobolitError(f"The recipe {config.recipe} has no Stage 1, so it cannot use --from-stage1.")
     if config.train_backbone and config.cache == "features":
         raise RobolitError("The features of a backbone that is being trained cannot be cached. Drop --cache.")
-    for name, choices in CHOICES.items():
-        if getattr(config, name) not in choices:
-            raise unknown(name, getattr(config, name), choices)
+    for name, hint in get_type_hints(TrainConfig).items():
+        for literal in (part for part in (hint, *get_args(hint)) if get_origin(part) is Literal):
+            if getattr(config, name) not in (*get_args(literal), getattr(TrainConfig, name)):
+                raise unknown(name, getattr(config, name), get_args(literal))
     if config.tracker:
         require_extra(config.tracker, config.tracker)
     sizes = host_class(config.host).sizes
-    if config.size not in sizes:
+    if config.size not in (None, *sizes):
         raise unknown("size", config.size, sizes)
-    return sizes[config.size]
+
+
+def size_for(config: TrainConfig, dataset: Dataset) -> Size:
+    sizes = host_class(config.host).sizes
+    name = config.size or ("small" if dataset.origin.get("simulator") == "tabletop" and "small" in sizes else "full")
+    if name not in sizes:
+        raise unknown("size", name, sizes)
+    return sizes[name]
 
 
 def _changed(kind: str, defaults: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -104,8 +118,8 @@ def _changed(kind: str, defaults: dict[str, Any], changes: dict[str, Any]) -> di
     return defaults | changes
 
 
-def horizon_for(config: TrainConfig, dataset: Dataset) -> int:
-    horizon = config.horizon or max(1, round(dataset.fps))
+def horizon_for(config: TrainConfig, size: Size, dataset: Dataset) -> int:
+    horizon = config.horizon or max(1, round(size.horizon_seconds * dataset.fps))
     if (longest := max(len(episode.rows) for episode in dataset.episodes)) <= horizon:
         raise RobolitError(
             f"No episode is longer than the horizon of {horizon} steps, so none has a goal. "
@@ -159,5 +173,6 @@ def make_plan(config: TrainConfig, size: Size, dataset: Dataset, on_cpu: bool) -
         weight_decay=size.weight_decay,
         held_out=config.held_out,
         cache_features=features,
+        muon=size.muon,
         frame_stride=config.frame_stride or (stride if features else 1),
     )

@@ -63,7 +63,7 @@ class Trainer:
                 images.calibrate()
             images.fill()
         batches = Batches(self.samples, images, stage.batch_size, seed_for(plan.seed, stage.number), accelerator.device)
-        optimizer = build_optimizer(self.policy, stage.lr, plan.backbone_lr, plan.weight_decay)
+        optimizer = build_optimizer(self.policy, stage.lr, plan.backbone_lr, plan.weight_decay, plan.muon)
         if resumed:
             restore_optimizer(optimizer, resumed.tensors(OPTIMIZER))
         model, stepper = accelerator.prepare(self.policy, optimizer)

@@ -12,10 +12,12 @@ from robolit.benchmarks.tabletop import tasks
 from robolit.benchmarks.tabletop.demonstrator import Demonstrator
 from robolit.benchmarks.tabletop.shifts import clean_episode
 from robolit.benchmarks.tabletop.simulation import TabletopSimulation
+from robolit.benchmarks.worker import default_workers
 from robolit.errors import require_at_least
 from robolit.seeds import seed_for
 from robolit.workflows.recording import Part, Recording, already_recorded, record
 
+WORKER_BYTES = 10**9
 RETREAT_STEPS = 4  # after the task is done
 
 
@@ -62,4 +64,4 @@ def collect(
         # Evaluation's seeds come from other words, so it never meets a scene that was demonstrated.
         takes = {str(take): seed_for(seed, "demonstration", take) for take in range(first, episodes, len(tasks.TASKS))}
         parts.append(Part(task.name, partial(_Collector, task, size), takes))
-    return record(out, source, tasks.ROBOT, parts, workers)
+    return record(out, source, tasks.ROBOT, parts, workers or default_workers(WORKER_BYTES))

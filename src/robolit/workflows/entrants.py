@@ -44,9 +44,7 @@ class Entrant:
                 f"{robot.simulator} has {state} and {action}. Train it on a dataset from {robot.simulator}."
             )
         if self.fps not in (None, robot.fps):
-            raise RobolitError(
-                f"This policy was trained at {self.fps:g} Hz; {robot.simulator} runs at {robot.fps}."
-            )
+            raise RobolitError(f"This policy was trained at {self.fps:g} Hz; {robot.simulator} runs at {robot.fps}.")
 
 
 def _weights_id(folder: Path) -> str:

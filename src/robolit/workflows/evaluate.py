@@ -161,8 +161,9 @@ def evaluate(
     with claim(config.out, MANIFEST, identity, command=command, versions=library_versions()):
         log = ResultsLog(config.out, config.videos, showcase(whole))
         remaining, workers = log.remaining(episodes), config.workers or default_workers()
+        named_suites = f" ({', '.join(suites)})" if suites != [benchmark.name] else ""
         note(
-            f"{benchmark.name} ({', '.join(suites)}): {len(episodes):,} episodes, {benchmark.render} rendering at "
+            f"{benchmark.name}{named_suites}: {len(episodes):,} episodes, {benchmark.render} rendering at "
             f"{benchmark.size} px, {entrant.execute_steps} steps of each chunk."
         )
         runner = Runner(benchmark, _actor(entrant, sources), config.seed, workers, log.wants_video)

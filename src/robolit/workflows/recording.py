@@ -2,16 +2,15 @@
 
 import shutil
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
-from queue import SimpleQueue
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from robolit.benchmarks.contract import Robot
-from robolit.benchmarks.worker import Worker, WorkerCrash, default_workers
+from robolit.benchmarks.pool import WorkerPool
+from robolit.benchmarks.worker import WorkerCrash, default_workers
 from robolit.data.dataset import PROVENANCE
 from robolit.errors import RobolitError
 from robolit.progress import note, progress
@@ -78,37 +77,23 @@ def _join(parts: list[Path], root: Path) -> None:
     join_datasets(parts, root)
 
 
-def _record_parts(parts: dict[Path, Part], robot: Robot, size: int, pool: list[Worker]) -> None:
-    pending = {root: part for root, part in parts.items() if not root.exists()}
-    total, left = (sum(len(part.takes) for part in chosen.values()) for chosen in (parts, pending))
-    idle: SimpleQueue[Worker] = SimpleQueue()
-    for worker in pool:
-        idle.put(worker)
+def _record_parts(parts: dict[Path, Part], robot: Robot, size: int, pool: WorkerPool) -> None:
+    pending = [root for root in parts if not root.exists()]
+    total, left = (sum(len(parts[root].takes) for root in chosen) for chosen in (parts, pending))
 
-    def record_part(root: Path, part: Part) -> None:
-        worker = idle.get()
-        try:
-            with atomic(root) as draft:
-                worker.call(_open, draft, robot, size, part.player)
-                dropped = []
-                for name, take in part.takes.items():
-                    if not worker.call(_record, name, take):
-                        dropped.append(name)
-                    advance()
-                worker.call(_close)
-                write_json(draft / DROPPED, {part.task: dropped})
-        finally:
-            idle.put(worker)
+    def record_part(root: Path) -> None:
+        part, dropped = parts[root], []
+        with pool.borrow() as worker, atomic(root) as draft:
+            worker.call(_open, draft, robot, size, part.player)
+            for name, take in part.takes.items():
+                if not worker.call(_record, name, take):
+                    dropped.append(name)
+                advance()
+            worker.call(_close)
+            write_json(draft / DROPPED, {part.task: dropped})
 
-    with progress("Recording", total, done=total - left) as advance, ThreadPoolExecutor(len(pool)) as threads:
-        try:
-            for finished in as_completed([threads.submit(record_part, *item) for item in pending.items()]):
-                finished.result()
-        except BaseException:
-            for worker in pool:
-                worker.kill()
-            threads.shutdown(cancel_futures=True)
-            raise
+    with progress("Recording", total, done=total - left) as advance:
+        pool.map(record_part, pending)
 
 
 def already_recorded(out: Path, source: dict[str, Any]) -> dict[str, Any] | None:
@@ -128,20 +113,17 @@ def record(
     out = out.resolve()
     staging = out.with_name(out.name + PARTIAL)
     placed = {staging / f"part{position}": part for position, part in enumerate(parts)}
-    with claim(staging, "source.json", source):
-        pool = [Worker() for _ in range(min(workers or default_workers(), len(parts)))]
+    with claim(staging, "source.json", source), WorkerPool(min(workers or default_workers(), len(parts))) as pool:
         try:
             _record_parts(placed, robot, source["size"], pool)
             dropped = {task: names for root in placed for task, names in read_json(root / DROPPED).items()}
             kept = {root: len(part.takes) - len(dropped[part.task]) for root, part in placed.items()}
             if not any(kept.values()):
                 raise RobolitError("No demonstration ended in success, so there is no dataset.")
-            pool[0].call(_join, [root for root, count in kept.items() if count], staging / "joined")
+            with pool.borrow() as worker:
+                worker.call(_join, [root for root, count in kept.items() if count], staging / "joined")
         except WorkerCrash as crash:
             raise RobolitError(f"The simulator crashed: {crash.cause} The same command goes on from here.") from None
-        finally:
-            for worker in pool:
-                worker.close()
         counts = {"kept": sum(kept.values()), "dropped": sum(map(len, dropped.values())), "dropped_by_task": dropped}
         write_json(staging / "joined" / PROVENANCE, report := source | notes | counts)
         (staging / "joined").replace(out)

@@ -20,7 +20,7 @@ from robolit.training.card import PolicyCard
 from robolit.training.checkpoint import FORMAT_VERSION, Checkpoint
 from robolit.training.config import TrainConfig
 from robolit.training.images import Images
-from robolit.training.plan import check_config, horizon_for, make_card, make_plan
+from robolit.training.plan import check_config, horizon_for, make_card, make_plan, settled, size_for
 from robolit.training.run import MANIFEST, Run, find_checkpoint
 from robolit.training.trainer import Trainer
 
@@ -72,7 +72,7 @@ def _resume(trainer: Trainer, stage1: Checkpoint | None) -> Checkpoint | None:
 def train(data: str | Path, out: str | Path, **options: Any) -> TrainResult:
     """Trains a policy in the folder `out`, or resumes it. The options are the fields of `TrainConfig`."""
     config = TrainConfig(str(data), Path(out).expanduser(), **options)
-    size = check_config(config)
+    check_config(config)
     run = Run(config.out)
     accelerator = Accelerator(cpu=config.device == "cpu", log_with=config.tracker, project_dir=run.folder)
     if accelerator.num_processes > 1:
@@ -80,7 +80,8 @@ def train(data: str | Path, out: str | Path, **options: Any) -> TrainResult:
 
     dataset = open_dataset(data)
     check_goal(dataset, config.goal)
-    samples = Samples(dataset, horizon_for(config, dataset), config.held_out)
+    size = size_for(config, dataset)
+    samples = Samples(dataset, horizon_for(config, size, dataset), config.held_out)
     card = make_card(config, size, samples)
     stage1 = None
     if config.from_stage1:
@@ -100,24 +101,25 @@ def train(data: str | Path, out: str | Path, **options: Any) -> TrainResult:
         policy, host = card.build()
     except ValueError as error:
         raise RobolitError(f"The host could not be built: {error}") from None
+    host.fit(samples.states, samples.actions)
     policy.to(accelerator.device)
     wordiest = max(range(len(dataset.instructions)), key=lambda row: len(dataset.instructions[row]))
     host.encode(samples.batch(np.array([wordiest]), accelerator.device).observation, with_images=False)
     images = None
     if card.stages.stage2.images:
         images = Images(dataset, host, plan.augment, plan.cache_features, plan.frame_stride)
-        images.cache.check_size(config.cache_gb)
+        images.check_size(config.cache_gb)
 
     identity = {
         "format_version": FORMAT_VERSION,
         "dataset": dataset.fingerprint,
-        "plan": asdict(plan),
+        "plan": settled(plan),
         "policy": asdict(card),
         "stage1_from": stage1.training["run"] if stage1 else None,
     }
     run_id = digest(identity)
     # Runs of one family differ in their seed alone.
-    family = digest(identity | {"plan": asdict(replace(plan, seed=0)), "stage1_from": None})
+    family = digest(identity | {"plan": settled(replace(plan, seed=0)), "stage1_from": None})
     given = json.loads(json.dumps(asdict(config), default=str))
     with claim(run.folder, MANIFEST, identity, id=run_id, options=given, versions=library_versions()):
         trainer = Trainer(

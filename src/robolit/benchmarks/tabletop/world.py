@@ -16,7 +16,9 @@ FINGER_TRAVEL = 0.045
 SCENE = """
 <mujoco>
   <compiler angle="radian"/>
-  <option timestep="{timestep}" integrator="implicitfast" cone="elliptic" impratio="10"><flag multiccd="enable"/></option>
+  <option timestep="{timestep}" integrator="implicitfast" cone="elliptic" impratio="10">
+    <flag multiccd="enable"/>
+  </option>
   <default>
     <geom solref="0.01 1" condim="6" friction="1 0.005 0.002"/>
     <default class="hand">

@@ -14,6 +14,7 @@ from transformers.utils import logging
 
 from robolit.errors import RobolitError
 from robolit.hosts.base import FrameEncoder
+from robolit.hub import not_downloaded
 
 TINY = "tiny"  # In place of a model's name: the same class, small and random.
 MAX_INSTRUCTION_TOKENS = 128
@@ -29,10 +30,7 @@ def _loading(name: str | Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise RobolitError(
-            f"{name} could not be loaded: {str(error).splitlines()[0]} Where there is a network, run "
-            f"`hf download {name}`, and copy ~/.cache/huggingface/hub to this machine."
-        ) from None
+        raise not_downloaded(name, cause=error) from None
     finally:
         logging.set_verbosity(verbosity)
         if bars:

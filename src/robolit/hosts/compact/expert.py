@@ -8,29 +8,32 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from robolit.method import Tokens
-from robolit.method.attention import attend, feed_forward
+from robolit.method.attention import attend, feed_forward, glance
 
 TIME_FREQUENCIES = 8
 
 
 @dataclass(frozen=True)
 class Context:
-    keys: Tensor
-    values: Tensor
-    mask: Tensor
+    parts: list[Tokens]
+    # (batch, width), added to the action tokens, so that their first look already knows what to look for.
+    summary: Tensor | None = None
 
 
-class ContextProjection(nn.Module):
-    def __init__(self, width: int) -> None:
+class ContextReader(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
         super().__init__()
+        self.heads = heads
         # Per token, so that backbone, goal and latent tokens all arrive at one scale.
         self.norm = nn.LayerNorm(width)
         self.key = nn.Linear(width, width, bias=False)
         self.value = nn.Linear(width, width, bias=False)
 
-    def forward(self, tokens: Tokens) -> Context:
-        normed = self.norm(tokens.values)
-        return Context(self.key(normed), self.value(normed), tokens.mask)
+    def summarize(self, tokens: Tokens) -> Tensor:
+        return Tokens(self.norm(tokens.values), tokens.mask).mean()
+
+    def forward(self, queries: Tensor, context: Context) -> Tensor:
+        return glance(queries, context.parts, self.norm, self.key, self.value, self.heads)
 
 
 class ExpertLayer(nn.Module):
@@ -44,15 +47,16 @@ class ExpertLayer(nn.Module):
         self.mix_input, self.mix_output = nn.Linear(width, 3 * width), nn.Linear(width, width)
         self.feed_forward = feed_forward(width)
 
-    def forward(self, hidden: Tensor, time: Tensor, context: Context) -> Tensor:
+    def forward(self, hidden: Tensor, time: Tensor, context: Context, reader: ContextReader) -> Tensor:
         """`hidden` is (batch, draws, tokens, width). A sample's draws of noise share its context."""
         modulation = self.modulation(time)[:, :, None].chunk(6, dim=-1)
 
         def norm(x: Tensor, part: int) -> Tensor:
             return functional.layer_norm(x, x.shape[-1:]) * (1 + modulation[2 * part]) + modulation[2 * part + 1]
 
-        queries = self.read_query(norm(hidden, 0)).flatten(1, 2)
-        read = attend(queries, context.keys, context.values, self.heads, context.mask)
+        if context.summary is not None:
+            hidden = hidden + context.summary[:, None, None]
+        read = reader(self.read_query(norm(hidden, 0)).flatten(1, 2), context)
         hidden = hidden + self.read_output(read).view_as(hidden)
         queries, keys, values = self.mix_input(norm(hidden, 1)).flatten(0, 1).chunk(3, dim=-1)
         hidden = hidden + self.mix_output(attend(queries, keys, values, self.heads)).view_as(hidden)
@@ -67,7 +71,7 @@ class Expert(nn.Module):
         self.input = nn.Linear(self.steps_per_token * action_size, width)
         self.positions = nn.Parameter(0.5 * torch.randn(math.ceil(horizon / self.steps_per_token), width))
         self.time = nn.Sequential(nn.Linear(2 * TIME_FREQUENCIES, width), nn.SiLU())
-        self.contexts = nn.ModuleList(ContextProjection(width) for _ in range(layers))
+        self.contexts = nn.ModuleList(ContextReader(width, heads) for _ in range(layers))
         self.layers = nn.ModuleList(ExpertLayer(width, heads) for _ in range(layers))
         self.output = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, self.steps_per_token * action_size))
 
@@ -78,6 +82,6 @@ class Expert(nn.Module):
         hidden = self.input(padded.reshape(batch, draws, len(self.positions), -1)) + self.positions
         angles = time[..., None] * torch.arange(1, TIME_FREQUENCIES + 1, device=time.device) * (math.pi / 2)
         time = self.time(torch.cat([angles.sin(), angles.cos()], dim=-1))
-        for layer, context in zip(self.layers, contexts, strict=True):
-            hidden = layer(hidden, time, context)
+        for layer, context, reader in zip(self.layers, contexts, self.contexts, strict=True):
+            hidden = layer(hidden, time, context, reader)
         return self.output(hidden).reshape(batch, draws, -1, action_size)[:, :, :horizon].float()

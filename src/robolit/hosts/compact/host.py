@@ -1,64 +1,38 @@
 """Joins the backbone to the expert at the method's seam."""
 
-from dataclasses import asdict, dataclass
-from functools import partial
+import math
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from robolit.errors import RobolitError
-from robolit.hosts.base import HostSpec, Size, TrainableHost
-from robolit.hosts.compact.backbone import TINY, Language, Vision
+from robolit.hosts.base import HostSpec, TrainableHost
+from robolit.hosts.compact.backbone import Language, Vision
 from robolit.hosts.compact.expert import Context, Expert
-from robolit.method import Features, Guidance, InterfaceConfig, Layer, Observation, ParameterRoles, Source, Tokens
+from robolit.hosts.compact.sizes import SIZES, Options
+from robolit.hosts.flow import euler
+from robolit.method import Features, Guidance, Layer, Observation, ParameterRoles, Source, Tokens
 
 LOSS_LEVEL_FLOOR = 0.3
+NOISE_VECTORS = 512  # drawn at each step, and dealt out to the patches
+MIN_ACTION_SPREAD = 0.25  # so that a channel that hardly moves does not take all the weight
 
 
-@dataclass(frozen=True)
-class Options:
-    vision_model: str = "facebook/dinov2-small"
-    language_model: str = "sentence-transformers/all-MiniLM-L6-v2"
-    # The encoders' layers that feed each coupling layer.
-    vision_taps: tuple[int, ...] = (3, 6, 9)
-    language_taps: tuple[int, ...] = (2, 4, 6)
-    image_size: int = 98
-    action_tokens: int = 5
-    noise_draws: int = 2  # for each training sample: the expert costs less than the images that it reads
-    sampling_steps: int = 5
-
-    def __post_init__(self) -> None:
-        taps = [*self.vision_taps, *self.language_taps]
-        if not 0 < len(self.vision_taps) == len(self.language_taps) or any(type(t) is not int or t < 1 for t in taps):
-            raise RobolitError(
-                "vision_taps and language_taps must each name a layer, from 1, for every coupling layer."
-            )
-        for name in ("image_size", "action_tokens", "noise_draws", "sampling_steps"):
-            if getattr(self, name) < 1:
-                raise RobolitError(f"The host option {name} must be at least 1.")
+def _smooth_places(layers: int, cameras: int, side: int, width: int) -> Tensor:
+    """Random waves across each image, so that neighbouring patches are alike."""
+    grid = torch.cartesian_prod(*[torch.linspace(-1, 1, side)] * 2)
+    waves = grid @ torch.randn(layers, cameras, 2, width) + math.tau * torch.rand(layers, cameras, 1, width)
+    return 2.8 * waves.sin()
 
 
 class CompactHost(TrainableHost):
-    sizes: ClassVar[dict[str, Size]] = {
-        "full": Size(
-            asdict(Options()),
-            InterfaceConfig(latents=8, width=128, heads=4, groups=3, goal_tokens=4, mlp_width=256),
-            steps=10_000,
-            batch_size=64,
-            lr=1e-3,
-            weight_decay=0.05,
-        ),
-        "tiny": Size(
-            asdict(Options(TINY, TINY, vision_taps=(1, 2), language_taps=(1, 2), image_size=28)),
-            InterfaceConfig(latents=6, width=32, heads=2, groups=2, goal_tokens=2, mlp_width=32),
-            steps=200,
-            batch_size=16,
-            lr=3e-3,
-        ),
-    }
+    sizes = SIZES
+    channel_weights: Tensor
 
     def __init__(self, spec: HostSpec, options: dict[str, Any], assets: Path | None = None) -> None:
         super().__init__(spec, options, assets)
@@ -73,13 +47,42 @@ class CompactHost(TrainableHost):
         if chosen.image_size % self.vision.patch_size:
             raise RobolitError(f"image_size must be a multiple of the patch size, {self.vision.patch_size}.")
         self.side = chosen.image_size // self.vision.patch_size
-        # DINOv2 does not know which camera a patch is from, and its sense of place fades with depth.
-        self.patch_positions = nn.Parameter(0.5 * torch.randn(layers, len(spec.cameras), self.side**2, width))
-        self.word_projections = nn.ModuleList(nn.Linear(self.language.width, width) for _ in range(layers))
         self.state_encoder = nn.Sequential(
             nn.Linear(spec.state_size, 2 * width), nn.GELU(), nn.Linear(2 * width, layers * width)
         )
         self.expert = Expert(spec.action_size, spec.horizon, chosen.action_tokens, layers, width, spec.interface.heads)
+        # DINOv2 does not know which camera a patch is from, and its sense of place fades with depth.
+        shape = (layers, len(spec.cameras), self.side**2, width)
+        if chosen.grounded:
+            self.patch_positions = nn.Parameter(_smooth_places(layers, len(spec.cameras), self.side, width))
+            self.sentence_projection = nn.Linear(self.language.width, 2 * width)
+            # Strong from the start, or looking is learned later than the episodes are memorised.
+            self.sentence_projection.weight.data *= 2
+            self.state_encoder[0].weight.data *= 2  # type: ignore[operator]
+            self.state_encoder[2].weight.data *= 3  # type: ignore[operator]
+        else:
+            self.patch_positions = nn.Parameter(0.5 * torch.randn(shape))
+            self.word_projections = nn.ModuleList(nn.Linear(self.language.width, width) for _ in range(layers))
+        self.register_buffer("channel_weights", torch.ones(spec.action_size), persistent=chosen.grounded)
+
+    def fit(self, states: Tensor, actions: Tensor) -> None:
+        if self.options.grounded:
+            # Else a gripper that is always at one end of its range drowns out where to go.
+            spreads = actions.std(dim=0).clamp(min=MIN_ACTION_SPREAD)
+            self.channel_weights.copy_(spreads**-2)
+
+    def _semantics(self, observation: Observation) -> list[Tokens]:
+        if not self.options.grounded:
+            states = self.state_encoder(observation.state)[:, None].chunk(self.coupling_layers, dim=-1)
+            words = self._words(observation.instructions)
+            return [Tokens.join([part, Tokens.of(state)]) for part, state in zip(words, states, strict=True)]
+        distinct = sorted(set(observation.instructions))
+        sentences = torch.stack([tokens.mean(dim=(0, 1)) for tokens in self.language(distinct)])
+        sentences = self.sentence_projection(functional.layer_norm(sentences, sentences.shape[-1:]))
+        rows = [distinct.index(instruction) for instruction in observation.instructions]
+        first, activation, last = self.state_encoder
+        fused = last(activation(first(observation.state) + sentences[rows]))
+        return [Tokens.of(token) for token in fused[:, None].chunk(self.coupling_layers, dim=-1)]
 
     def _words(self, instructions: list[str]) -> list[Tokens]:
         row_of = {instruction: row for row, instruction in enumerate(sorted(set(instructions)))}
@@ -98,53 +101,67 @@ class CompactHost(TrainableHost):
         batch = len(observation.state)
         if not cameras:
             return [Tokens.of(observation.state.new_zeros(batch, 0, self.visual_width))] * self.coupling_layers
-        encoded = observation.encoded_images or {name: self.vision(observation.images[name]) for name in cameras}
+        if not (encoded := observation.encoded_images):
+            together = self.vision(torch.cat([observation.images[name] for name in cameras]))
+            encoded = dict(zip(cameras, together.split(batch), strict=True))
         everywhere = observation.state.new_ones(batch, dtype=torch.bool)
         mask = torch.stack([observation.present.get(name, everywhere) for name in cameras], dim=1)
         mask = mask.repeat_interleave(self.side**2, dim=1)
         positions = torch.cat([self.patch_positions[:, self.spec.cameras.index(name)] for name in cameras], dim=1)
-        return [
-            Tokens(torch.cat([encoded[name][:, layer] for name in cameras], dim=1) + positions[layer], mask)
-            for layer in range(self.coupling_layers)
-        ]
+        layers = [torch.cat([encoded[name][:, layer] for name in cameras], dim=1) for layer in range(len(positions))]
+        if self.training and self.options.patch_noise:
+            layers = [patches + self._noise_like(patches) for patches in layers]
+        if self.options.grounded:
+            return [Tokens(patches, mask, places) for patches, places in zip(layers, positions, strict=True)]
+        return [Tokens(patches + places, mask) for patches, places in zip(layers, positions, strict=True)]
+
+    def _noise_like(self, patches: Tensor) -> Tensor:
+        """Drawing every number afresh would take a third of a step."""
+        vectors = patches.new_empty(NOISE_VECTORS, patches.shape[-1]).normal_(std=self.options.patch_noise)
+        dealt = self.draw(len(patches), lambda count: torch.randint(NOISE_VECTORS, (count, patches.shape[1])))
+        return functional.embedding(dealt.to(patches.device), vectors)
 
     def encode(self, observation: Observation, with_images: bool) -> Features:
         given = (observation.encoded_images or observation.images) if with_images else {}
         cameras = [name for name in self.spec.cameras if name in given]
-        states = self.state_encoder(observation.state)[:, None].chunk(self.coupling_layers, dim=-1)
-        streams = zip(self._words(observation.instructions), states, self._patches(observation, cameras), strict=True)
-        layers = [Layer(Tokens.join([words, Tokens.of(state)]), patches) for words, state, patches in streams]
-        return Features(layers, dict.fromkeys(cameras, (self.side, self.side)))
+        streams = zip(self._semantics(observation), self._patches(observation, cameras), strict=True)
+        return Features([Layer(*pair) for pair in streams], dict.fromkeys(cameras, (self.side, self.side)))
 
     def condition(self, groups: list[dict[Source, Tokens]]) -> list[Context]:
+        contexts = [Context(list(group.values())) for group in groups]
+        if not self.options.grounded:
+            return contexts
+        unseen = [Tokens.join(x for source, x in group.items() if source is not Source.VISUAL) for group in groups]
         return [
-            project(Tokens.join(group.values())) for project, group in zip(self.expert.contexts, groups, strict=True)
+            replace(context, summary=reader.summarize(tokens))  # type: ignore[operator]
+            for context, reader, tokens in zip(contexts, self.expert.contexts, unseen, strict=True)
         ]
 
     def action_loss(
         self, conditioning: list[Context], actions: Tensor, mask: Tensor, noise: Tensor | None, time: Tensor | None
     ) -> Tensor:
-        draws = (len(actions), self.options.noise_draws)
-        noise = actions.new_empty(*draws, *self.noise_shape).normal_() if noise is None else noise[:, None]
-        # More often noisy than clean, since that is where the observation matters.
-        time = actions.new_empty(noise.shape[:2]).uniform_().sqrt() if time is None else time[:, None]
+        grounded, draws = self.options.grounded, self.options.noise_draws
+        if noise is None:
+            noise = self.draw(len(actions), lambda count: actions.new_empty(count, draws, *self.noise_shape).normal_())
+        noise = noise.view(len(actions), -1, *self.noise_shape)
+        if time is None:
+            # More often noisy than clean, since that is where the observation matters.
+            even = self.draw(len(actions), lambda count: actions.new_empty(count, noise.shape[1]).uniform_())
+            time = even ** (1 / 3) if grounded else even.sqrt()
+        time = time.view(len(actions), -1)
         level, real = time[..., None, None], mask[:, None, :, None]
         clean = actions[:, None] * real
-        estimate = self.expert(level * noise + (1 - level) * clean, time, conditioning)
+        errors = (self.expert(level * noise + (1 - level) * clean, time, conditioning) - clean).square()
         # The velocity's error is the estimate's over the noise level; the floor keeps its weight finite.
-        errors = ((estimate - clean) / level.clamp(min=LOSS_LEVEL_FLOOR)).square()
-        return (errors * real).mean() / mask.float().mean()
+        weights = self.channel_weights if grounded else level.clamp(min=LOSS_LEVEL_FLOOR) ** -2
+        return (errors * weights * real).mean() / mask.float().mean()
 
     def sample(self, conditioning: list[Context], noise: Tensor, guidance: Guidance | None = None) -> Tensor:
         def velocity(noisy: Tensor, level: float) -> Tensor:
             estimate = self.expert(noisy[:, None], noisy.new_full((len(noisy), 1), level), conditioning)
             return (noisy - estimate[:, 0]) / level
 
-        actions, steps = noise, self.options.sampling_steps
-        for level in (1 - step / steps for step in range(steps)):
-            expert = partial(velocity, level=level)
-            actions = actions - (guidance(actions, level, expert) if guidance else expert(actions)) / steps
-        return actions
+        return euler(velocity, noise, self.options.sampling_steps, guidance)
 
     def parameter_roles(self) -> ParameterRoles:
         return ParameterRoles(

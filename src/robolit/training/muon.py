@@ -1,0 +1,50 @@
+"""Muon (Jordan et al., 2024) for hidden matrices, and AdamW for the rest.
+
+Torch's own Muon works on one matrix at a time in bfloat16, which most CPUs only emulate.
+"""
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor
+
+MIN_SIDE = 32  # Narrower matrices are inputs and outputs.
+MOMENTUM = 0.95
+UPDATE_RMS = 0.4  # as a share of the learning rate
+
+
+def orthogonalize(matrices: Tensor) -> Tensor:
+    """Brings the singular values of (matrices, rows, columns) near 1, by Newton-Schulz iteration."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalize(matrices.mT).mT
+    matrices = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-7)
+    for _ in range(5):
+        gram = matrices @ matrices.mT
+        polynomial = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        matrices = torch.baddbmm(matrices, polynomial, matrices, beta=3.4445)
+    return matrices
+
+
+class Muon(torch.optim.AdamW):
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:
+        for group in self.param_groups:
+            by_shape = defaultdict(list)
+            for parameter in group["params"]:
+                if parameter.grad is not None and parameter.ndim == 2 and min(parameter.shape) >= MIN_SIDE:
+                    by_shape[parameter.shape].append(parameter)
+            for shape, matrices in by_shape.items():
+                updates = orthogonalize(torch.stack([self._take_gradient(matrix) for matrix in matrices]))
+                for matrix, update in zip(matrices, updates, strict=True):
+                    matrix.mul_(1 - group["lr"] * group["weight_decay"])
+                    matrix.sub_(update, alpha=group["lr"] * UPDATE_RMS * max(shape) ** 0.5)
+        super().step()
+
+    def _take_gradient(self, matrix: Tensor) -> Tensor:
+        """With Nesterov's momentum. AdamW then passes over the matrix, since it has no gradient."""
+        gradient, matrix.grad, state = matrix.grad, None, self.state[matrix]
+        assert gradient is not None
+        if not state:
+            state.update(step=torch.zeros(()), momentum=torch.zeros_like(matrix))  # AdamW's loader wants a step.
+        return gradient.lerp(state["momentum"].lerp_(gradient, 1 - MOMENTUM), MOMENTUM)

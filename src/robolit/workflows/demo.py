@@ -1,0 +1,70 @@
+"""The public steps in a row: collect, train five policies at one budget, evaluate them, and compare."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from robolit.benchmarks.config import TABLETOP_DEMONSTRATIONS
+from robolit.benchmarks.tabletop.tasks import TASKS
+from robolit.benchmarks.worker import default_workers
+from robolit.errors import RobolitError, require_at_least
+from robolit.hub import COMPACT_LANGUAGE, COMPACT_VISION, download_weights
+from robolit.progress import note
+from robolit.storage import claim
+from robolit.workflows.jobs import Step, run_chains
+
+# By name: the recipe, and whether it is augmented. In the report's order.
+POLICIES = {
+    "baseline": ("baseline", False),
+    "lit": ("lit", False),
+    "baseline+augment": ("baseline", True),
+    "lit+augment": ("lit", True),
+    "blind": ("blind", False),
+}
+SLOWEST_FIRST = ("lit+augment", "lit", "baseline", "baseline+augment", "blind")
+DEMONSTRATIONS_PER_TRIAL = 10  # So that --episodes shrinks the evaluation too.
+LANE_BYTES = 2 * 10**9
+SIMULATORS = 4  # for each policy: enough that it answers several looks at once
+
+
+@dataclass(frozen=True)
+class DemoResult:
+    report: Path
+    picture: Path
+    comparison: Any
+
+
+def _chain(name: str, out: Path, seed: int, steps: int | None, episodes: int) -> list[Step]:
+    (recipe, augment), run = POLICIES[name], out / "runs" / name
+    training = {"data": out / "data", "recipe": recipe, "augment": augment, "size": "small", "seed": seed}
+    trials = math.ceil(episodes / DEMONSTRATIONS_PER_TRIAL)  # on each axis
+    evaluation: dict[str, Any] = {"benchmark": "tabletop", "episodes": max(1, trials // len(TASKS))}
+    evaluation |= {"task_ids": tuple(range(trials))} if trials < len(TASKS) else {}
+    evaluation |= {"seed": seed, "videos": 1, "workers": SIMULATORS, "out": out / "results" / name}
+    return [
+        Step("train", training | ({"steps": steps} if steps else {}) | {"out": run}),
+        Step("eval", evaluation, [run]),
+    ]
+
+
+def demo(
+    out: str | Path = "demo", *, seed: int = 0, steps: int | None = None, episodes: int = TABLETOP_DEMONSTRATIONS
+) -> DemoResult:
+    """Runs the whole comparison in the folder `out`, or goes on from where it stopped."""
+    require_at_least(0, seed=seed)
+    require_at_least(1, episodes=episodes)
+    require_at_least(2, steps=steps)
+    out = Path(out).expanduser()
+    note(f"Looking for the pretrained encoders, {COMPACT_VISION} and {COMPACT_LANGUAGE} (180 MB).")
+    download_weights(COMPACT_VISION, COMPACT_LANGUAGE)
+    with claim(out, "demo.json", {"seed": seed, "steps": steps, "episodes": episodes}):
+        Step("data collect", {"episodes": episodes, "seed": seed, "out": out / "data"}).run()
+        chains = {name: _chain(name, out, seed, steps, episodes) for name in SLOWEST_FIRST}
+        for name, result in run_chains(chains, default_workers(LANE_BYTES)).items():
+            if result.errors:
+                raise RobolitError(f"The simulator crashed in {result.errors} of {name}'s episodes. Run this again.")
+        results = [out / "results" / name for name in POLICIES]
+        report, picture = out / "report.html", out / "summary.png"
+        Step("compare", {"out": picture}, results).run()
+        return DemoResult(report.resolve(), picture.resolve(), Step("compare", {"out": report}, results).run())
