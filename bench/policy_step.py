@@ -17,8 +17,9 @@ from torch.distributed.fsdp import fully_shard
 from transformers import BertConfig, Dinov2Config
 
 from robolit.hosts import HostSpec
-from robolit.hosts.compact.backbone import TINY, Language
+from robolit.hosts.compact.backbone import Language
 from robolit.hosts.compact.host import CompactHost
+from robolit.hosts.weights import TINY
 from robolit.method import RECIPES, Batch, Observation, Policy
 
 SIZE, CAMERAS, HORIZON = CompactHost.sizes["full"], ("front", "wrist"), 20

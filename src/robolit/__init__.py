@@ -7,22 +7,25 @@ from robolit.errors import RobolitError
 
 if TYPE_CHECKING:
     from robolit.analysis.comparison import compare
+    from robolit.deploy.publish import push
     from robolit.deploy.trained import load
     from robolit.workflows.collect import collect
     from robolit.workflows.demo import demo
     from robolit.workflows.evaluate import evaluate
     from robolit.workflows.replay import replay
-    from robolit.workflows.train import train
+    from robolit.workflows.train import dry_run, train
 
-__all__ = ["RobolitError", "collect", "compare", "demo", "evaluate", "load", "replay", "train"]
+__all__ = ["RobolitError", "collect", "compare", "demo", "dry_run", "evaluate", "load", "push", "replay", "train"]
 
 # Imported on first use: `robolit --help` and `robolit.method` must not wait for the rest.
 _HOMES = {
     "collect": "workflows.collect",
     "compare": "analysis.comparison",
     "demo": "workflows.demo",
+    "dry_run": "workflows.train",
     "evaluate": "workflows.evaluate",
     "load": "deploy.trained",
+    "push": "deploy.publish",
     "replay": "workflows.replay",
     "train": "workflows.train",
 }

@@ -12,10 +12,12 @@ COMPACT_VISION, COMPACT_LANGUAGE = "facebook/dinov2-small", "sentence-transforme
 
 
 def not_downloaded(*models: str | Path, cause: Exception) -> RobolitError:
+    if Path(models[0]).expanduser().exists() or str(models[0]).startswith(("/", ".", "~")):
+        return RobolitError(f"{models[0]} could not be loaded: {str(cause).splitlines()[0]}")
     commands = " and ".join(f"`hf download {model}`" for model in models)
     return RobolitError(
         f"{' and '.join(map(str, models))} could not be loaded: {str(cause).splitlines()[0]}\n"
-        f"Where there is a network, run {commands}. "
+        f"Where there is a network, run {commands} (after `hf auth login`, for a gated model). "
         f"Then copy the models--* folders from its ~/.cache/huggingface/hub to {constants.HF_HUB_CACHE} here."
     )
 

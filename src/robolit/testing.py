@@ -68,7 +68,9 @@ def random_batch(host: TrainableHost, seed: int = 0) -> Batch:
 
     instructions = INSTRUCTIONS[seed % count :] + INSTRUCTIONS[: seed % count]
     return Batch(
-        Observation(numbers(STATE_SIZE), instructions, pixels(), future_images=pixels(FUTURE_FRAMES)),
+        Observation(
+            numbers(STATE_SIZE), instructions, pixels(), future_images=pixels(len(host.future_steps) or FUTURE_FRAMES)
+        ),
         actions=numbers(HORIZON, ACTION_SIZE),
         action_mask=torch.arange(HORIZON) < torch.tensor([[HORIZON], [HORIZON], [3]]),
         goal=numbers(STATE_SIZE),

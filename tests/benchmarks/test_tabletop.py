@@ -45,7 +45,7 @@ def test_the_benchmark_is_pinned():
     random = np.random.default_rng(0)
     places = [layout.draw_start(random), *layout.draw_layout(TASKS[0], random, 0.03, 2).values()]
     found = digest([asdict(episode) for episode in episodes()]), digest(np.concatenate(places).round(6).tolist())
-    assert (tasks.VERSION, *found) == (1, "DIGEST1", "DIGEST2")
+    assert (tasks.VERSION, *found) == (1, "b1b39d4af3411728", "f0d0d7bdc7b9ffd3")
 
 
 @pytest.mark.parametrize("axis", ["clean", "robot", "layout"])

@@ -13,7 +13,7 @@ def test_train_prints_one_json_document_and_progress_elsewhere(toy, tmp_path, ca
     assert main(["train", "--data", str(toy), "--out", str(out), *QUICK, *options]) == 0
     printed = capfd.readouterr()
     assert json.loads(printed.out)["checkpoint"] == str(out / "checkpoints" / "000004")
-    assert "ETA" in printed.err and "copying the state" in printed.err
+    assert "Stage 2: 3/3 in" in printed.err and "copying the state" in printed.err
     stored = json.loads((out / "run.json").read_text())
     assert stored["format_version"] == 1 and stored["versions"]["lerobot"]
     assert stored["plan"]["augment"] is False and stored["policy"]["interface"]["latents"] == 3
@@ -22,7 +22,7 @@ def test_train_prints_one_json_document_and_progress_elsewhere(toy, tmp_path, ca
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("trian", "Choose from: data replay, train"),
+        ("trian", "Choose from: demo, data collect"),
         ("train --data ./nowhere --out run", "nowhere has no meta/info.json"),
         ("eval ./nowhere --out results", "is not a run"),
         ("eval ./nowhere --out results --benchmark libero-plus", "--libero-plus DIR"),

@@ -4,47 +4,22 @@ import pytest
 import torch
 
 from robolit import testing
+from robolit.hosts import HOSTS
 from robolit.hosts.compact.host import CompactHost
 from robolit.method import Source, Tokens
 
-PI05, FASTWAM = "tests.hosts.trial_pi05:TrialPi05", "tests.hosts.trial_fastwam:TrialFastWam"
-
 
 @pytest.mark.parametrize("check", testing.CHECKS)
-@pytest.mark.parametrize("host", ["compact", PI05, FASTWAM])
+@pytest.mark.parametrize("host", [*HOSTS, "own_host:OwnHost", f"{__name__}:Grounded"])
 def test_contract(host, check):
     check(host)
 
 
-def test_baseline_through_the_seam_is_upstream_pi05():
-    policy, host = testing.tiny_policy(PI05, "baseline")
-    batch, noise, time = testing.random_batch(host), testing.fixed_noise(host), torch.tensor([0.2, 0.5, 0.8])
-    batch = replace(batch, action_mask=torch.ones_like(batch.action_mask))
-    inputs = host.upstream_inputs(batch.observation)
-    padded = torch.nn.functional.pad(batch.actions, (0, 3))
-    torch.testing.assert_close(
-        policy(batch, noise, time).loss, host.model(*inputs, padded, noise, time)[..., :3].mean()
-    )
-    expected = host.model.sample_actions(*inputs, noise=noise)[..., :3]
-    torch.testing.assert_close(policy.sample(batch.observation, noise), expected)
+class Grounded(CompactHost):
+    """The small size's design, at the tiny size."""
 
-
-def test_baseline_through_the_seam_is_upstream_fastwam():
-    policy, host = testing.tiny_policy(FASTWAM, "baseline")
-    seen, noise = replace(testing.random_batch(host).observation, future_images={}), testing.fixed_noise(host)
-    text, mask = host.text(seen)
-    image = host.video(seen)[:1, :, 0]
-    expected = host.model.infer_action(
-        None, image, testing.HORIZON, seen.state[:1], text[:1], mask[:1], num_inference_steps=3, noise=noise[:1]
-    )
-    torch.testing.assert_close(policy.sample(seen, noise)[0], expected["action"])
-
-
-def test_a_world_models_own_loss_is_kept():
-    policy, host = testing.tiny_policy(FASTWAM, "lit")
-    output = policy(testing.random_batch(host))
-    assert output.parts["video"] > 0
-    torch.testing.assert_close(output.loss, output.parts["action"] + output.parts["video"] + 0.3 * output.parts["pose"])
+    tiny = CompactHost.sizes["tiny"]
+    sizes = {"tiny": replace(tiny, options=tiny.options | {"grounded": True, "patch_noise": 0.5})}  # noqa: RUF012
 
 
 class Leaky(CompactHost):
@@ -69,7 +44,12 @@ class Unmasked(CompactHost):
 
 class BatchScaled(CompactHost):
     def condition(self, groups):
-        return [replace(context, keys=context.keys / context.keys.std()) for context in super().condition(groups)]
+        return super().condition(
+            [
+                {source: replace(x, values=x.values - x.values.mean(0)) for source, x in group.items()}
+                for group in groups
+            ]
+        )
 
 
 class Forgetful(CompactHost):

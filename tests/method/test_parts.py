@@ -13,6 +13,7 @@ from robolit.method import (
     goals_ahead,
     pose_loss,
 )
+from robolit.method.attention import AttentionBlock
 
 SMALL = InterfaceConfig(latents=4, width=8, heads=2, groups=2, goal_tokens=2, mlp_width=8)
 
@@ -49,6 +50,24 @@ def test_an_empty_stream_is_a_masked_one():
     interface, semantic = LatentInterface(SMALL, 2, 5, 6), Tokens.of(torch.randn(2, 3, 5))
     empty, masked = Tokens.of(torch.zeros(2, 0, 6)), Tokens(torch.randn(2, 4, 6), torch.zeros(2, 4, dtype=torch.bool))
     torch.testing.assert_close(*(interface(Features([Layer(semantic, visual)] * 2)) for visual in (empty, masked)))
+
+
+@pytest.mark.parametrize("latents", [2, 20])  # Few take the short cut, and many the usual way.
+def test_a_block_reads_what_a_plain_softmax_reads(latents):
+    torch.manual_seed(0)
+    block, queries = AttentionBlock(16, 2, context_width=6), torch.randn(3, latents, 16)
+    for parameter in block.parameters():
+        parameter.data.normal_(std=0.5)
+    context = Tokens(torch.randn(3, 9, 6), torch.arange(9) < torch.tensor([[9], [4], [0]]), places=torch.randn(9, 6))
+    normed = block.context_norm(context.values)
+    asked, keys, values = (
+        x.unflatten(-1, (2, 8)).transpose(1, 2)
+        for x in (block.query(block.norm(queries)), block.key(normed), block.value(normed + context.places))
+    )
+    weights = (asked @ keys.mT / 8**0.5).masked_fill(~context.mask[:, None, None], -torch.inf).softmax(-1).nan_to_num()
+    mixed = queries + block.output((weights @ values).transpose(1, 2).flatten(2))
+    expected = mixed + block.feed_forward(block.feed_forward_norm(mixed))
+    torch.testing.assert_close(block(queries, context), expected, atol=1e-4, rtol=1e-4)
 
 
 def test_keys_keep_their_size_however_the_tokens_grow():

@@ -9,6 +9,7 @@ from robolit.data.samples import Samples
 from robolit.testing import tiny_policy
 from robolit.training.batches import Batches
 from robolit.training.images import Images
+from tests.toy_data import brightness
 
 CPU = torch.device("cpu")
 
@@ -70,6 +71,19 @@ def test_a_full_disk_is_refused_before_anything_is_encoded(inputs, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda _: type("Usage", (), {"free": 10}))
     with pytest.raises(RobolitError, match="ROBOLIT_CACHE"):
         inputs(features=True)
+
+
+def test_a_world_model_gets_the_frames_that_follow_with_the_presents_jitter(toy):
+    dataset, (_, host) = open_dataset(toy), tiny_policy("fastwam", "lit")
+    images, samples, episode = Images(dataset, host, True, False, 1), Samples(dataset, 8, 0), dataset.episodes[0]
+    images.fill()
+    rows = np.array([episode.rows[7], episode.rows[-1]])
+    plain, jittered = (images.add_to(samples.batch(rows, CPU), rows, x).observation for x in (None, torch.Generator()))
+    assert host.future_steps == (2, 4, 6, 8) and plain.future_mask.tolist() == [[True, True, False, False], [False] * 4]
+    found = plain.future_images["wrist"][0, :, 0, -1, -1].tolist()
+    assert found == pytest.approx([brightness(0, step) for step in (9, 11, 11, 11)], abs=3)
+    assert torch.equal(jittered.future_images["wrist"][1, 0], jittered.images["wrist"][1])
+    assert not torch.equal(jittered.images["wrist"], plain.images["wrist"])
 
 
 def test_an_epoch_shows_every_training_frame_once_and_no_held_out_one(inputs):

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -31,7 +32,8 @@ POLICIES = ["baseline", "lit", "baseline+augment", "lit+augment", "blind"]
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     out = tmp_path_factory.mktemp("demo") / "my demo"
-    with subprocess.Popen([*DEMO, "--out", out], stderr=subprocess.PIPE, text=True) as first:
+    hear = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A job in the background inherits deafness.
+    with subprocess.Popen([*DEMO, "--out", out], stderr=subprocess.PIPE, text=True, preexec_fn=hear) as first:
         next(line for line in first.stderr if "Evaluating" in line)
         first.send_signal(signal.SIGINT)
         assert "Traceback" not in first.stderr.read() and first.wait() == 130

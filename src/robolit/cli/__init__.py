@@ -12,6 +12,7 @@ COMMANDS = {
     "train": ("train", "Train a policy, or resume its training."),
     "eval": ("evaluate", "Measure a policy's success in a simulator."),
     "compare": ("compare", "Set results side by side, with paired statistics."),
+    "push": ("push", "Upload a policy to the Hugging Face Hub."),
 }
 
 

@@ -1,7 +1,11 @@
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
+from typing import Annotated, Any
+
+import tyro
 
 import robolit
 from robolit.cli.common import Json, JsonObject, parse, report
+from robolit.errors import RobolitError
 from robolit.training.config import TrainConfig
 
 
@@ -13,14 +17,39 @@ class Options(TrainConfig):
     """Changes to the host's own options, such as '{"image_size": 112}'."""
     interface: JsonObject = field(default_factory=dict)
     """Changes to the sizes of the latent interface, such as '{"latents": 16}'."""
+    dry_run: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
+    """Only print each stage's parameters and estimated memory. It loads no weights."""
+    devices: int = 1
+    """With --dry-run, the number of GPUs to estimate for."""
     json: Json = False
 
 
+def _estimates(stages: list[Any]) -> str:
+    lines = [
+        f"Stage {x.stage}: {x.steps:,} steps of {x.batch_size}, {x.samples_at_once} at once on each device. "
+        f"{x.learning:,} of {x.parameters:,} parameters learn.\n  About {x.memory_gb:.1f} GB on each device: weights "
+        f"{x.weights_gb:.1f}, gradients and optimiser {x.optimizer_gb:.1f}, activations {x.activations_gb:.1f}."
+        for x in stages
+    ]
+    return "\n".join(lines)
+
+
 def main(arguments: list[str]) -> None:
-    options = asdict(parse(Options, "train", arguments))
-    as_json = options.pop("json")
+    flags = {word[2:].split("=")[0].replace("-", "_").removeprefix("no_") for word in arguments if word[:2] == "--"}
+    parsed = parse(Options, "train", ["--out", "."] * ("dry_run" in flags and "out" not in flags) + arguments)
+    # Only those that were typed, so that a preset can set the others.
+    options = {field.name: getattr(parsed, field.name) for field in fields(TrainConfig) if field.name in flags}
+    if parsed.dry_run:
+        stages = robolit.dry_run(**options, devices=parsed.devices)
+        return report({"stages": list(map(asdict, stages))}, _estimates(stages), parsed.json)
+    if parsed.devices != 1:
+        raise RobolitError("--devices is for --dry-run. To train on several, use `accelerate launch -m robolit train`.")
     result = robolit.train(**options)
+    from accelerate import PartialState
+
     from robolit.training.held_out import describe
 
     text = f"Trained {result.steps:,} steps: {describe(result.held_out)}.\nThe policy is {result.checkpoint}"
-    report(asdict(result), text, as_json)
+    if PartialState().is_main_process:
+        report(asdict(result), text, parsed.json)
+    PartialState().destroy_process_group()

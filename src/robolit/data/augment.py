@@ -22,10 +22,19 @@ RANGES = {
 IMITATED_AXES = ("camera", "noise", "light")
 
 
-def augment(frames: Tensor, generator: torch.Generator) -> Tensor:
-    """(frames, 3, height, width) bytes, on any device. The generator is on the CPU."""
+def draw_jitter(count: int, generator: torch.Generator) -> Tensor:
+    """(count, settings), on the CPU."""
     low, high = torch.tensor(list(RANGES.values())).T
-    draws = (low + (high - low) * torch.rand(len(frames), len(RANGES), generator=generator)).to(frames.device)
+    return low + (high - low) * torch.rand(count, len(RANGES), generator=generator)
+
+
+def augment(frames: Tensor, generator: torch.Generator) -> Tensor:
+    return apply_jitter(frames, draw_jitter(len(frames), generator))
+
+
+def apply_jitter(frames: Tensor, draws: Tensor) -> Tensor:
+    """(frames, 3, height, width) bytes, on any device."""
+    draws = draws.to(frames.device)
     brightness, contrast, saturation, hue, sharpness = draws.T[:5, :, None, None, None]
     degrees, zoom, shift_x, shift_y = draws.T[5:]
 

@@ -51,6 +51,11 @@ class Dataset:
     origin: dict[str, str]
     fingerprint: str
 
+    @property
+    def last_rows(self) -> np.ndarray:
+        """For each row, the last of its episode."""
+        return np.concatenate([np.full(len(episode.rows), episode.rows[-1]) for episode in self.episodes])
+
 
 def locate(source: str | Path) -> Path:
     folder = folder_or_download(source, "dataset", tag=VERSION)  # LeRobot tags a dataset with its format.

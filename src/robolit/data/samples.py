@@ -34,7 +34,7 @@ class Samples:
         lengths = [len(episode.rows) for episode in dataset.episodes]
         goals, valid = zip(*(goals_ahead(states, horizon) for states in self.states.split(lengths)), strict=True)
         self.goals, self.goal_valid = torch.cat(goals), torch.cat(valid)
-        self.last_rows = np.repeat([episode.rows[-1] for episode in dataset.episodes], lengths)
+        self.last_rows = dataset.last_rows
         self.held_out_episodes = held_out_episodes(dataset, held_out)
         self.is_held_out = np.repeat(np.isin(np.arange(len(lengths)), self.held_out_episodes), lengths)
 

@@ -1,6 +1,7 @@
 """A trained policy, in the robot's own units."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from robolit.benchmarks.contract import Query
 from robolit.errors import RobolitError, unknown
+from robolit.hub import folder_or_download
 from robolit.method import Observation
 from robolit.progress import note
 from robolit.training.checkpoint import Checkpoint
@@ -75,7 +77,9 @@ class TrainedPolicy:
         """Normalised actions for an observation that is already normalised and resized."""
         generators = [None if seed is None else torch.Generator().manual_seed(seed) for seed in seeds]
         noise = torch.stack([torch.randn(self._host.noise_shape, generator=generator) for generator in generators])
-        actions = self.model.sample(observation, noise.to(self.device)).float()
+        bf16 = self.checkpoint.training.get("precision") == "bf16" and self.device.type == "cuda"
+        with torch.autocast("cuda", torch.bfloat16) if bf16 else nullcontext():
+            actions = self.model.sample(observation, noise.to(self.device)).float()
         if not actions.isfinite().all():
             raise RobolitError("The policy's actions are not finite. Is the state in the units of its dataset?")
         return actions
@@ -126,5 +130,5 @@ def best_device() -> str:
 
 
 def load(run: str | Path, *, checkpoint: int | None = None, device: str | None = None) -> TrainedPolicy:
-    """A run's latest checkpoint, or the one at the step `checkpoint`. `run` may also be a checkpoint's folder."""
-    return TrainedPolicy(find_checkpoint(run, checkpoint), device or best_device())
+    """A run's latest checkpoint, or the one at the step `checkpoint`; or a checkpoint's folder, or its Hub id."""
+    return TrainedPolicy(find_checkpoint(folder_or_download(run, "model"), checkpoint), device or best_device())

@@ -1,6 +1,7 @@
 """What `robolit train` and `robolit.load` need of a host, beyond the method's seam."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from robolit.errors import RobolitError
 from robolit.method import Host, InterfaceConfig
 
 
@@ -36,6 +38,17 @@ class Size:
     weight_decay: float = 0.01
     muon: bool = False  # in place of AdamW, for the hidden matrices
     horizon_seconds: float = 1.0
+    bf16: bool = False  # on a CUDA device
+    cache_gb: float = 15.0
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Layers that the host reaches only by calling them, and the tokens of one sample that pass through each."""
+
+    layers: Iterable[nn.Module]
+    tokens: int
+    coupled: bool = False  # whether the interface reads these tokens
 
 
 class FrameEncoder(nn.Module, ABC):
@@ -53,10 +66,16 @@ class FrameEncoder(nn.Module, ABC):
 
 
 class TrainableHost(Host):
-    """Built from the pretrained backbone or, given `assets`, offline and ready for a checkpoint's weights."""
+    """Built from the pretrained backbone or, given `assets`, offline and ready for a checkpoint's weights.
+
+    Built on the meta device, it loads no weights.
+    """
 
     sizes: ClassVar[dict[str, Size]]  # "full", and "tiny", which needs no download
     image_size: tuple[int, int]
+    # For a world model: it is given the frames that lie these many steps ahead.
+    sees_future: ClassVar[bool] = False
+    future_steps: tuple[int, ...] = ()
 
     def __init__(self, spec: HostSpec, options: dict[str, Any], assets: Path | None = None) -> None:
         super().__init__()
@@ -64,6 +83,17 @@ class TrainableHost(Host):
 
     def fit(self, states: Tensor, actions: Tensor) -> None:
         """Fits buffers to all of the dataset's normalised states and actions, once, before training."""
+
+    def adopt(self, checkpoint: str) -> None:
+        """Takes the backbone and the expert of upstream's own robot checkpoint: a folder or a Hub id."""
+        raise RobolitError(f"{checkpoint} is not a robolit run, and this host can start from no other checkpoint.")
+
+    def stacks(self, with_images: bool) -> list[Stack]:
+        """For sharding, gradient checkpointing and the estimate of memory."""
+        return []
+
+    def shard_units(self) -> list[nn.Module]:
+        return [layer for stack in self.stacks(with_images=True) for layer in stack.layers]
 
     def frame_encoder(self) -> FrameEncoder | None:
         return None

@@ -3,7 +3,7 @@
 from robolit.method.goal import GoalEncoder, PoseDecoder, goals_ahead, pose_loss
 from robolit.method.host import Guidance, Host, ParameterRoles
 from robolit.method.interface import InterfaceConfig, KeyValueProjection, LatentInterface
-from robolit.method.policy import Output, Policy
+from robolit.method.policy import Output, Policy, total_loss
 from robolit.method.recipes import POSE_WEIGHT, RECIPES, Recipe, Source, Stage
 from robolit.method.tensors import Batch, Features, Layer, Observation, Tokens
 
@@ -30,4 +30,5 @@ __all__ = [
     "Tokens",
     "goals_ahead",
     "pose_loss",
+    "total_loss",
 ]

@@ -58,9 +58,9 @@ class Host(nn.Module, ABC):
     def sample(self, conditioning: Any, noise: Tensor, guidance: Guidance | None = None) -> Tensor:
         """The host's own sampler: (batch, horizon, action size), normalised."""
 
-    def counted_by_action_loss(self, mask: Tensor) -> Tensor:
+    def counted_by_action_loss(self, mask: Tensor) -> int:
         """What `action_loss` is a mean over. Parts of a batch are weighted by it, so that they add up to the whole."""
-        return mask.sum()
+        return int(mask.sum())
 
     def draw(self, count: int, sampler: Callable[[int], Tensor]) -> Tensor:
         """Random numbers for `count` samples: the same for each, however its batch is split among processes."""

@@ -1,5 +1,6 @@
 """A host under a recipe: the one path that training, inference and diagnostics all take."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,12 +21,19 @@ class Output:
     decoded_goal: Tensor | None
 
 
+def total_loss(parts: dict[str, Tensor]) -> Tensor:
+    return torch.stack([POSE_WEIGHT * part if name == "pose" else part for name, part in parts.items()]).sum()
+
+
 class Policy(nn.Module):
     """Starts in Stage 2, the one that acts, with a frozen backbone. `enter` changes that."""
 
-    def __init__(self, host: Host, recipe: Recipe, config: InterfaceConfig, goal_size: int) -> None:
+    def __init__(
+        self, host: Host, recipe: Recipe, config: InterfaceConfig, goal_size: int, fixed: Sequence[nn.Parameter] = ()
+    ) -> None:
+        """The parameters in `fixed` never learn, besides those that the host says so of."""
         super().__init__()
-        self.host, self.recipe = host, recipe
+        self.host, self.recipe, self._fixed = host, recipe, tuple(fixed)
         has_goal = recipe.stage1 is not None and Source.GOAL in recipe.stage1.expert_sees
         has_latents = Source.LATENTS in recipe.stage2.expert_sees
         self.goal_encoder = GoalEncoder(config, goal_size) if has_goal else None
@@ -45,7 +53,7 @@ class Policy(nn.Module):
             raise ValueError(f"This recipe has no Stage {stage}.")
         self.stage: Stage = chosen
         roles = self.host.parameter_roles()
-        frozen = list(roles.fixed)
+        frozen = [*roles.fixed, *self._fixed]
         if stage == 1 or not train_backbone:
             frozen += roles.backbone
         if not chosen.images:
@@ -79,13 +87,11 @@ class Policy(nn.Module):
         conditioning, features, latents = self.condition(batch.observation, batch.goal)
         action_loss = self.host.action_loss(conditioning, batch.actions, batch.action_mask, noise, time)
         parts = {"action": action_loss} | features.losses
-        loss = sum(features.losses.values(), start=action_loss)
         decoded = None
         if self.pose_decoder and self.stage.pose_loss:
             decoded = self.pose_decoder(latents[-1] if latents else _pooled(features))
             parts["pose"] = pose_loss(decoded, batch.goal, batch.goal_valid)
-            loss = loss + POSE_WEIGHT * parts["pose"]
-        return Output(loss, parts, decoded)
+        return Output(total_loss(parts), parts, decoded)
 
     @torch.no_grad()
     def sample(

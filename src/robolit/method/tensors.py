@@ -64,6 +64,7 @@ class Observation:
     encoded_images: dict[str, Tensor] = field(default_factory=dict)
     # (batch, frames, 3, height, width): only the targets of a world model's own loss.
     future_images: dict[str, Tensor] = field(default_factory=dict)
+    future_mask: Tensor | None = None  # (batch, frames), false past the episode's end
 
 
 @dataclass(frozen=True)

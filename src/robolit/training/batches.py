@@ -26,19 +26,20 @@ class Batches:
         self.training_rows, held_out = rows[~samples.is_held_out[rows]], rows[samples.is_held_out[rows]]
         self.held_out_rows = held_out[:: len(held_out) // MAX_HELD_OUT_SAMPLES + 1]
 
-    def _batch(self, rows: np.ndarray, generator: torch.Generator | None) -> Batch:
-        batch = self.samples.batch(rows, self.device)
-        return self.images.add_to(batch, rows, generator) if self.images else batch
+    def _batch(self, rows: np.ndarray, generator: torch.Generator | None, part: slice = slice(None)) -> Batch:
+        batch = self.samples.batch(rows[part], self.device)
+        return self.images.add_to(batch, rows, generator, part) if self.images else batch
 
     def rows(self, step: int) -> np.ndarray:
         count = len(self.training_rows)
         places = (divmod(place, count) for place in range(step * self.size, (step + 1) * self.size))
         return self.training_rows[[_epoch_order(count, self.seed, epoch)[place] for epoch, place in places]]
 
-    def training(self, step: int) -> Batch:
-        return self._batch(self.rows(step), torch.Generator().manual_seed(seed_for(self.seed, "augment", step)))
+    def training(self, step: int, part: slice = slice(None)) -> Batch:
+        """Each sample is the same whichever `part` of the batch it comes in."""
+        return self._batch(self.rows(step), torch.Generator().manual_seed(seed_for(self.seed, "augment", step)), part)
 
-    def held_out(self) -> Iterator[Batch]:
+    def held_out(self, size: int) -> Iterator[Batch]:
         """Never augmented."""
-        for first in range(0, len(self.held_out_rows), self.size):
-            yield self._batch(self.held_out_rows[first : first + self.size], None)
+        for first in range(0, len(self.held_out_rows), size):
+            yield self._batch(self.held_out_rows[first : first + size], None)

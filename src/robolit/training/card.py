@@ -1,12 +1,15 @@
 """All that it takes to rebuild a policy and feed it, apart from its weights."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from robolit.data.normalization import Range
 from robolit.hosts import HostSpec, TrainableHost, host_class
 from robolit.method import RECIPES, InterfaceConfig, Policy, Recipe
+from robolit.training.identity import settled
+from robolit.training.lora import add_lora
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class PolicyCard:
     action_range: Range
     origin: dict[str, str]  # the "simulator" and "render" of simulated data
     instructions: list[str]  # those trained on, for simulated data
+    lora_rank: int = 0
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "PolicyCard":
@@ -36,13 +40,22 @@ class PolicyCard:
         }
         return cls(**stored | typed)
 
+    def to_json(self) -> dict[str, Any]:
+        return settled(self) | {"interface": asdict(self.interface)}
+
     @property
     def stages(self) -> Recipe:
         recipe = RECIPES[self.recipe]
         return recipe.showing_language() if self.show_language else recipe
 
-    def build(self, assets: Path | None = None) -> tuple[Policy, TrainableHost]:
+    def build(
+        self, assets: Path | None = None, start: Callable[[TrainableHost], None] | None = None
+    ) -> tuple[Policy, TrainableHost]:
+        """`start` may set the host's weights, before any adapters change their names."""
         state_size, action_size = len(self.state_range.low), len(self.action_range.low)
         spec = HostSpec(tuple(self.cameras), state_size, action_size, self.horizon, self.interface)
         host = host_class(self.host)(spec, self.host_options, assets)
-        return Policy(host, self.stages, self.interface, goal_size=state_size), host
+        if start:
+            start(host)
+        adapted = add_lora(host, self.lora_rank) if self.lora_rank else []
+        return Policy(host, self.stages, self.interface, goal_size=state_size, fixed=adapted), host

@@ -2,7 +2,7 @@
 
 import hashlib
 import shutil
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +53,7 @@ def save_checkpoint(
         )
         description = {
             "format_version": FORMAT_VERSION,
-            "policy": asdict(card),
+            "policy": card.to_json(),
             "training": training,
             "tensors": {name: tensor_digest(named) for name, named in tensors.items()},
             "files": {path.relative_to(draft).as_posix(): _file_digest(path) for path in vital},
@@ -113,10 +113,16 @@ class Checkpoint:
 
     def _set(self, policy: Policy, weights: dict[str, Tensor]) -> None:
         try:
-            policy.load_state_dict(weights)
+            # A large host is built with its backbone on the meta device, where nothing can be copied to.
+            policy.load_state_dict(weights, assign=any(parameter.is_meta for parameter in policy.parameters()))
         except RuntimeError as error:
             cause = " ".join(str(error).split())[:300]
             raise RobolitError(f"{self.folder / WEIGHTS} does not fit its host. {cause}") from None
+
+    def file_names(self) -> list[str]:
+        """Those that training wrote, and none that were put beside them since."""
+        pipelines = ("policy_preprocessor.json", "policy_postprocessor.json")
+        return [CONFIG, WEIGHTS, OPTIMIZER, *pipelines, *self.description["files"]]
 
     def copy_to(self, folder: Path) -> None:
         shutil.copytree(self.folder, folder, dirs_exist_ok=True)

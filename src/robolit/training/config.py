@@ -12,7 +12,13 @@ class TrainConfig:
     out: Path
     """The run's folder. Giving the same options again resumes it."""
     host: str = "compact"
-    """The model that LIT is applied to: compact, or package.module:Class."""
+    """What LIT is applied to: compact, smolvla, pi05, molmoact2, fastwam, imagewam, or package.module:Class."""
+    preset: Literal["paper", "small-gpu"] | None = None
+    """Other defaults: the authors' recipe for this host, or SmolVLA within 12 GB."""
+    backbone: str | None = None
+    """A foundation host's pretrained backbone: a folder or a Hub id. Default: the one that it was published with."""
+    start_from: str | None = None
+    """A post-trained robot checkpoint or a run, as a folder or a Hub id. Its backbone and its expert are kept."""
     size: str | None = None
     """full; tiny, which is random and needs no download; or compact's small. Default: full, but small on tabletop."""
     recipe: str = "lit"
@@ -23,26 +29,38 @@ class TrainConfig:
     """Jitter colour, sharpness and framing. The paper does not."""
     train_backbone: bool = False
     """Train the backbone in Stage 2, as the paper does. It is slow on a CPU."""
+    lora_rank: int = 0
+    """Train the backbone in Stage 2 through LoRA adapters of this rank, at --lr. 0 adds none."""
     goal: Literal["pose", "joints"] = "pose"
     """What the dataset's state holds. The goal is that state, one horizon later."""
     horizon: int | None = None
     """Actions in a chunk. Default: the host's, about one second's."""
+    execute_steps: int | None = None
+    """Actions of each chunk that the trained policy executes before it looks again. Default: half."""
     seed: int = 0
     """Seeds the weights, the order of the data and the noise."""
     steps: int | None = None
     """The whole budget, both stages together. Default: the host's."""
     batch_size: int | None = None
     """Samples in a step, over all processes. Default: the host's."""
+    micro_batch_size: int | None = None
+    """The most samples with images that a device takes at once; without, four times as many. Gradients accumulate."""
     lr: float | None = None
     """The peak learning rate. Default: the host's."""
     backbone_lr: float | None = None
-    """The same for a backbone that is trained. Default: the host's."""
+    """The same for a backbone that is trained whole. Default: the host's."""
+    warm_up: float = 0.04
+    """The share of a stage over which the learning rate rises."""
+    final_lr: float = 0.0
+    """The share of the peak that it decays to."""
     stage1_steps: int | None = None
     """Stage 1's share of --steps. Default: a quarter."""
     stage1_batch_size: int | None = None
     """Default: --batch-size."""
     stage1_lr: float | None = None
     """Default: --lr."""
+    stage1_warm_up: float | None = None
+    """Default: --warm-up."""
     from_stage1: Path | None = None
     """A run whose Stage 1 to take over. Its steps count towards --steps."""
     held_out: float = 0.05
@@ -51,8 +69,8 @@ class TrainConfig:
     """What to keep on disk. auto: a frozen backbone's features on a CPU, else the frames."""
     frame_stride: int | None = None
     """Train with images on every Nth frame. Default: 1, or up to 7 frames a second where many features are cached."""
-    cache_gb: float = 15.0
-    """Refuse to build a larger cache."""
+    cache_gb: float | None = None
+    """Refuse to build a larger cache. Default: 15 for compact, 100 for the others."""
     save_every: int = 1000
     """Steps between checkpoints."""
     keep: int = 2
@@ -61,6 +79,12 @@ class TrainConfig:
     """Also send the metrics here. wandb uploads them."""
     device: Literal["auto", "cpu"] = "auto"
     """auto takes a GPU if there is one."""
+    precision: Literal["fp32", "bf16"] | None = None
+    """Of the arithmetic; weights stay in fp32. Default: bf16 for a foundation host on a GPU that has it, else fp32."""
+    gradient_checkpointing: bool = False
+    """Compute each layer again in the backward pass, to save memory."""
+    fsdp: bool = False
+    """With several processes, shard the weights and the optimiser among them. Otherwise each holds a copy."""
     host_options: dict[str, Any] = field(default_factory=dict)
     """Changes to the host's own options."""
     interface: dict[str, Any] = field(default_factory=dict)

@@ -11,12 +11,12 @@ from filelock import FileLock
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from robolit.data.augment import RANGES, augment
+from robolit.data.augment import RANGES, apply_jitter, augment, draw_jitter
 from robolit.data.dataset import Dataset, Episode
 from robolit.data.frame_cache import GB, FrameCache
 from robolit.data.frames import check_footage, read_frames
 from robolit.errors import RobolitError
-from robolit.hosts import TrainableHost
+from robolit.hosts import FrameEncoder, TrainableHost
 from robolit.method import Batch
 from robolit.storage import atomic, cache_root, digest
 from robolit.training.checksum import tensor_digest
@@ -32,6 +32,10 @@ class Images:
         self.dataset, self.host, self.augmented, self.stride = dataset, host, augmented, stride
         self.encoder = host.frame_encoder() if features else None
         self._key = (type(host).__qualname__, host.image_size, RANGES)
+        self._last_rows = dataset.last_rows
+        # Frames that the host would only enlarge are kept as they are.
+        first, *others = dict.fromkeys(dataset.cameras.values())
+        self._own_size = first if not others and math.prod(first) < math.prod(host.image_size) else None
         self.caches = self._caches()
         self.rows = self.caches[0].rows
 
@@ -44,7 +48,8 @@ class Images:
         """The plain view, which runs share whether or not they augment, and then any augmented ones."""
         frame = torch.zeros(3, *self.host.image_size, dtype=torch.uint8, device=self._device)
         if self.encoder is None:
-            return [FrameCache(self.dataset, self.stride, 1, frame, self._key)]
+            stored = frame.new_zeros(3, *self._own_size or self.host.image_size)
+            return [FrameCache(self.dataset, self.stride, 1, stored, self._key)]
         key = (self._key, repr(self.encoder), tensor_digest(self.encoder.state_dict()))
         example, views = self.encoder(frame[None])[0].half(), [1] + [AUGMENTED_VIEWS] * self.augmented
         return [FrameCache(self.dataset, self.stride, count, example, (key, kind)) for kind, count in enumerate(views)]
@@ -60,6 +65,17 @@ class Images:
         frames = read_frames(self.dataset, episode, camera, list(steps))
         return torch.cat([self.host.resize(frame[None]) for frame in frames])
 
+    def _stored_frames(self, episode: Episode, camera: str, steps: range) -> Tensor:
+        if not self._own_size:
+            return self._frames(episode, camera, steps)[:, None]
+        frames = torch.stack(list(read_frames(self.dataset, episode, camera, steps)))
+        if frames.shape[-2:] != self._own_size:
+            raise RobolitError(
+                f"{episode.footage[camera].path} is {frames.shape[-2]} by {frames.shape[-1]}, "
+                f"but meta/info.json says {self._own_size[0]} by {self._own_size[1]}."
+            )
+        return frames[:, None]
+
     def _features(self, episode: Episode, camera: str, steps: range, augmented: bool) -> Tensor:
         assert self.encoder
         frames = self._frames(episode, camera, steps).to(self._device)
@@ -73,7 +89,7 @@ class Images:
     def calibrate(self) -> None:
         """Fits the frame encoder to the dataset. The fit is stored: runs share features only if it is the same."""
         encoder = self.host.frame_encoder()
-        if encoder is None:
+        if encoder is None or type(encoder).calibrate is FrameEncoder.calibrate:
             return
         key = digest(
             (self.dataset.fingerprint, self._key, repr(encoder), tensor_digest(dict(encoder.named_parameters())))
@@ -102,7 +118,7 @@ class Images:
         self.caches = plain, *augmented = self._caches()
         for cache in augmented:  # First, so that a run without augmentation can fill the other meanwhile.
             cache.fill(partial(self._features, augmented=True))
-        plain.fill(partial(self._features, augmented=False) if self.encoder else lambda *at: self._frames(*at)[:, None])
+        plain.fill(partial(self._features, augmented=False) if self.encoder else self._stored_frames)
 
     def _read(self, rows: np.ndarray, camera: str, views: np.ndarray) -> Tensor:
         items, first = torch.empty(len(rows), *self.caches[0].shape, dtype=self.caches[0].dtype), 0
@@ -112,17 +128,31 @@ class Images:
             first += cache.views
         return items.to(self._device)
 
-    def add_to(self, batch: Batch, rows: np.ndarray, generator: torch.Generator | None) -> Batch:
-        """Augmented if there is a generator and the run augments; else plain."""
+    def add_to(
+        self, batch: Batch, rows: np.ndarray, generator: torch.Generator | None, part: slice = slice(None)
+    ) -> Batch:
+        """`batch` holds that `part` of `rows`. Augmented if there is a generator and the run augments; else plain."""
         jitter = generator if self.augmented else None
-        items = {}
-        for camera in self.dataset.cameras:
-            offered = sum(cache.views for cache in self.caches) if jitter else 1
-            views = torch.randint(offered, rows.shape, generator=jitter or torch.Generator())
-            items[camera] = self._read(rows, camera, views.numpy())
+        offered = sum(cache.views for cache in self.caches) if jitter else 1
+        views = {
+            camera: torch.randint(offered, rows.shape, generator=jitter or torch.Generator()).numpy()[part]
+            for camera in self.dataset.cameras
+        }
         if self.encoder:
-            observation = replace(batch.observation, encoded_images={name: x.float() for name, x in items.items()})
-        else:
-            frames = {name: augment(x, jitter) if jitter else x for name, x in items.items()}
-            observation = replace(batch.observation, images=frames)
+            features = {camera: self._read(rows[part], camera, chosen).float() for camera, chosen in views.items()}
+            return replace(batch, observation=replace(batch.observation, encoded_images=features))
+
+        wanted = rows[part, None] + [0, *self.host.future_steps]
+        kept = np.minimum(wanted, self._last_rows[rows[part], None])
+        clips = {}
+        for camera in self.dataset.cameras:
+            frames = self._read(kept.ravel(), camera, np.zeros(kept.size, int))
+            if jitter:  # A sample's future is jittered as its present is.
+                frames = apply_jitter(frames, draw_jitter(len(rows), jitter)[part].repeat_interleave(kept.shape[1], 0))
+            clips[camera] = self.host.resize(frames).unflatten(0, kept.shape)
+        observation = replace(batch.observation, images={camera: clip[:, 0] for camera, clip in clips.items()})
+        if self.host.future_steps:
+            future = {camera: clip[:, 1:] for camera, clip in clips.items()}
+            mask = torch.from_numpy(kept == wanted)[:, 1:].to(self._device)
+            observation = replace(observation, future_images=future, future_mask=mask)
         return replace(batch, observation=observation)

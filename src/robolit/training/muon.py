@@ -11,7 +11,14 @@ from torch import Tensor
 
 MIN_SIDE = 32  # Narrower matrices are inputs and outputs.
 MOMENTUM = 0.95
+ITERATIONS = 5
 UPDATE_RMS = 0.4  # as a share of the learning rate
+
+
+def _polynomial(gram: Tensor) -> Tensor:
+    result = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+    result.diagonal(dim1=1, dim2=2).add_(3.4445)
+    return result
 
 
 def orthogonalize(matrices: Tensor) -> Tensor:
@@ -19,10 +26,16 @@ def orthogonalize(matrices: Tensor) -> Tensor:
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalize(matrices.mT).mT
     matrices = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-7)
-    for _ in range(5):
+    if matrices.shape[1] < matrices.shape[2]:  # The same steps, on small square matrices alone.
         gram = matrices @ matrices.mT
-        polynomial = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
-        matrices = torch.baddbmm(matrices, polynomial, matrices, beta=3.4445)
+        factor = product = _polynomial(gram)
+        for _ in range(ITERATIONS - 1):
+            gram = factor @ gram @ factor
+            factor = _polynomial(gram)
+            product = factor @ product
+        return product @ matrices
+    for _ in range(ITERATIONS):
+        matrices = _polynomial(matrices @ matrices.mT) @ matrices
     return matrices
 
 

@@ -8,8 +8,7 @@ from torch import Tensor, nn
 
 from robolit.method import Policy
 from robolit.training.muon import Muon
-
-WARM_UP = 0.04  # of a stage
+from robolit.training.parallel import sharded_like
 
 
 def build_optimizer(
@@ -28,9 +27,10 @@ def build_optimizer(
     )
 
 
-def schedule(optimizer: torch.optim.Optimizer, step: int, steps: int) -> None:
+def schedule(optimizer: torch.optim.Optimizer, step: int, steps: int, warm_up: float, final: float) -> None:
     """Sets the learning rates for a stage's `step`, counted from 0."""
-    factor = min((step + 1) / max(1, WARM_UP * steps), (1 + math.cos(math.pi * step / steps)) / 2)
+    decayed = final + (1 - final) * (1 + math.cos(math.pi * step / steps)) / 2
+    factor = min((step + 1) / max(1, warm_up * steps), decayed)
     for group in optimizer.param_groups:
         group["lr"] = factor * group["peak_lr"]
 
@@ -46,8 +46,9 @@ def optimizer_tensors(optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
 
 def restore_optimizer(optimizer: torch.optim.Optimizer, tensors: dict[str, Tensor]) -> None:
     index_of = {name: index for index, name in enumerate(_names(optimizer))}
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     states: dict[int, dict[str, Tensor]] = defaultdict(dict)
     for key, tensor in tensors.items():
         name, kind = key.rsplit("/", 1)
-        states[index_of[name]][kind] = tensor
+        states[index_of[name]][kind] = tensor if kind == "step" else sharded_like(parameters[index_of[name]], tensor)
     optimizer.load_state_dict(optimizer.state_dict() | {"state": dict(states)})

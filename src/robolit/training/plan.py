@@ -1,13 +1,13 @@
 """Checks a training configuration, and settles what it leaves to the host and the dataset."""
 
 import math
-from dataclasses import asdict, dataclass, fields, is_dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from robolit.data.dataset import Dataset
 from robolit.data.samples import Samples
 from robolit.errors import RobolitError, require_at_least, require_extra, unknown
-from robolit.hosts import Size, host_class
+from robolit.hosts import Size, TrainableHost, host_class
 from robolit.method import RECIPES
 from robolit.training.card import PolicyCard
 from robolit.training.config import TrainConfig
@@ -27,6 +27,7 @@ class StagePlan:
     steps: int
     batch_size: int
     lr: float
+    warm_up: float = TrainConfig.warm_up
 
     @property
     def last_step(self) -> int:
@@ -47,20 +48,12 @@ class Plan:
     cache_features: bool
     frame_stride: int
     muon: bool = False
+    final_lr: float = 0.0
+    start_from: str | None = None
 
     @property
     def steps(self) -> int:
         return self.stages[-1].last_step
-
-
-def settled(record: Any) -> Any:
-    """As JSON, without the fields that are at their defaults: so adding a field renames no stored run."""
-    if isinstance(record, list):
-        return [settled(item) for item in record]
-    if not is_dataclass(record):
-        return record
-    values = {field.name: (getattr(record, field.name), field.default) for field in fields(record)}
-    return {name: settled(value) for name, (value, default) in values.items() if value != default}
 
 
 def check_config(config: TrainConfig) -> None:
@@ -73,21 +66,26 @@ def check_config(config: TrainConfig) -> None:
         "frame_stride",
         "save_every",
         "keep",
+        "execute_steps",
+        "micro_batch_size",
     )
     require_at_least(1, **{name: getattr(config, name) for name in counts})
-    require_at_least(0, seed=config.seed)
+    require_at_least(0, seed=config.seed, lora_rank=config.lora_rank)
     for name in ("lr", "stage1_lr", "backbone_lr", "cache_gb"):
         if (value := getattr(config, name)) is not None and not 0 < value < math.inf:
             raise RobolitError(f"--{name.replace('_', '-')} must be a positive number, not {value}.")
-    if not 0 <= config.held_out < 1:
-        raise RobolitError(f"--held-out is a fraction from 0 to below 1, not {config.held_out}.")
+    for name in ("held_out", "warm_up", "stage1_warm_up", "final_lr"):
+        if not 0 <= (value := getattr(config, name) or 0) < 1:
+            raise RobolitError(f"--{name.replace('_', '-')} is a fraction from 0 to below 1, not {value}.")
+    if config.start_from and config.from_stage1:
+        raise RobolitError("--from-stage1 already sets the backbone and the expert. Drop it, or --start-from.")
     if (config.horizon or 0) > MAX_HORIZON:
         raise RobolitError(f"--horizon may be at most {MAX_HORIZON}, not {config.horizon}.")
     if config.recipe not in RECIPES:
         raise unknown("recipe", config.recipe, RECIPES)
     if not RECIPES[config.recipe].stage1 and config.from_stage1:
         raise RobolitError(f"The recipe {config.recipe} has no Stage 1, so it cannot use --from-stage1.")
-    if config.train_backbone and config.cache == "features":
+    if (config.train_backbone or config.lora_rank) and config.cache == "features":
         raise RobolitError("The features of a backbone that is being trained cannot be cached. Drop --cache.")
     for name, hint in get_type_hints(TrainConfig).items():
         for literal in (part for part in (hint, *get_args(hint)) if get_origin(part) is Literal):
@@ -95,6 +93,10 @@ def check_config(config: TrainConfig) -> None:
                 raise unknown(name, getattr(config, name), get_args(literal))
     if config.tracker:
         require_extra(config.tracker, config.tracker)
+    if config.lora_rank:
+        require_extra("lora", "peft")
+    if host_class(config.host).sees_future and (config.frame_stride or 1) > 1:
+        raise RobolitError(f"{config.host} learns from the frames that follow each one. Drop --frame-stride.")
     sizes = host_class(config.host).sizes
     if config.size not in (None, *sizes):
         raise unknown("size", config.size, sizes)
@@ -134,14 +136,19 @@ def make_card(config: TrainConfig, size: Size, samples: Samples) -> PolicyCard:
         interface = replace(size.interface, **_changed("interface size", asdict(size.interface), config.interface))
     except ValueError as error:
         raise RobolitError(str(error)) from None
+    if (config.execute_steps or 0) > samples.horizon:
+        raise RobolitError(f"--execute-steps is {config.execute_steps}, but a chunk has {samples.horizon} actions.")
+    if config.backbone and "backbone" not in size.options:
+        raise RobolitError(f"{config.host} takes no --backbone. Its --host-options are: {', '.join(size.options)}.")
+    options = config.host_options | ({"backbone": config.backbone} if config.backbone else {})
     return PolicyCard(
         host=config.host,
-        host_options=_changed("host option", size.options, config.host_options),
+        host_options=_changed("host option", size.options, options),
         recipe=config.recipe,
         show_language=config.show_language,
         interface=interface,
         horizon=samples.horizon,
-        execute_steps=math.ceil(EXECUTED_SHARE * samples.horizon),
+        execute_steps=config.execute_steps or math.ceil(EXECUTED_SHARE * samples.horizon),
         fps=dataset.fps,
         cameras=dataset.cameras,
         state_names=dataset.state_names,
@@ -149,6 +156,7 @@ def make_card(config: TrainConfig, size: Size, samples: Samples) -> PolicyCard:
         action_range=samples.action_range,
         origin=dataset.origin,
         instructions=sorted(set(dataset.instructions)) if dataset.origin else [],
+        lora_rank=config.lora_rank,
     )
 
 
@@ -159,20 +167,26 @@ def make_plan(config: TrainConfig, size: Size, dataset: Dataset, on_cpu: bool) -
         stage1_steps = config.stage1_steps or max(1, round(STAGE1_SHARE * steps))
         if stage1_steps >= steps:
             raise RobolitError(f"Stage 1 takes {stage1_steps} of the {steps} steps and leaves none. Raise --steps.")
-        stages.append(StagePlan(1, 0, stage1_steps, config.stage1_batch_size or batch_size, config.stage1_lr or lr))
-    stages.append(StagePlan(2, stage1_steps, steps - stage1_steps, batch_size, lr))
+        warm_up = config.warm_up if config.stage1_warm_up is None else config.stage1_warm_up
+        own = (config.stage1_batch_size or batch_size, config.stage1_lr or lr, warm_up)
+        stages.append(StagePlan(1, 0, stage1_steps, *own))
+    stages.append(StagePlan(2, stage1_steps, steps - stage1_steps, batch_size, lr, config.warm_up))
 
-    features = config.cache == "features" or (config.cache == "auto" and on_cpu and not config.train_backbone)
+    train_backbone = config.train_backbone or config.lora_rank > 0
+    features = config.cache == "features" or (config.cache == "auto" and on_cpu and not train_backbone)
+    features = features and host_class(config.host).frame_encoder is not TrainableHost.frame_encoder
     stride = min(math.ceil(len(dataset.states) / ENCODE_ALL_UP_TO_FRAMES), max(1, round(dataset.fps / MIN_ENCODED_FPS)))
     return Plan(
         stages=stages,
         seed=config.seed,
         augment=config.augment and RECIPES[config.recipe].stage2.images,
-        train_backbone=config.train_backbone,
-        backbone_lr=config.backbone_lr or size.backbone_lr,
+        train_backbone=train_backbone,
+        backbone_lr=lr if config.lora_rank else config.backbone_lr or size.backbone_lr,
         weight_decay=size.weight_decay,
         held_out=config.held_out,
         cache_features=features,
         muon=size.muon,
+        final_lr=config.final_lr,
+        start_from=config.start_from,
         frame_stride=config.frame_stride or (stride if features else 1),
     )

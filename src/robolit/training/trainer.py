@@ -24,8 +24,10 @@ from robolit.training.checkpoint import OPTIMIZER, Checkpoint, save_checkpoint
 from robolit.training.held_out import describe, measure
 from robolit.training.images import Images
 from robolit.training.optimizer import build_optimizer, optimizer_tensors, restore_optimizer, schedule
+from robolit.training.parallel import Layout, gathered, recomputing, whole
 from robolit.training.plan import Plan, StagePlan
-from robolit.training.run import Run
+from robolit.training.run import Run, find_checkpoint
+from robolit.training.step import accumulate
 
 LOG_EVERY = 50
 MAX_GRADIENT_NORM = 1.0
@@ -34,6 +36,7 @@ MAX_GRADIENT_NORM = 1.0
 @dataclass
 class Trainer:
     accelerator: Accelerator
+    layout: Layout
     policy: Policy
     host: TrainableHost
     card: PolicyCard
@@ -48,11 +51,23 @@ class Trainer:
 
     def train(self, resumed: Checkpoint | None) -> None:
         step = resumed.training["step"] if resumed else 0
-        self.run.rewind(step)
-        self._prune()
+        if self.accelerator.is_main_process:
+            self.run.rewind(step)
+            self._prune()
         for stage in self.plan.stages:
             if step < stage.last_step:
-                self._train_stage(stage, resumed if step > stage.first_step else None)
+                if self.layout.sharded and step < stage.first_step:
+                    self._reload()
+                with recomputing(self.host, self.layout.checkpointing):
+                    self._train_stage(stage, resumed if step > stage.first_step else None)
+
+    def _reload(self) -> None:
+        """FSDP settles which parameters learn when it first runs, so each stage shards a policy of its own."""
+        self.policy.to_empty(device="meta")
+        self.policy, self.host = find_checkpoint(self.run.folder).restore()
+        self.policy.to(self.accelerator.device)
+        if self.images:
+            self.images.host = self.host
 
     def _train_stage(self, stage: StagePlan, resumed: Checkpoint | None) -> None:
         plan, accelerator = self.plan, self.accelerator
@@ -63,10 +78,10 @@ class Trainer:
                 images.calibrate()
             images.fill()
         batches = Batches(self.samples, images, stage.batch_size, seed_for(plan.seed, stage.number), accelerator.device)
+        model = self.layout.distribute(self.policy, accelerator.device).train()
         optimizer = build_optimizer(self.policy, stage.lr, plan.backbone_lr, plan.weight_decay, plan.muon)
         if resumed:
             restore_optimizer(optimizer, resumed.tensors(OPTIMIZER))
-        model, stepper = accelerator.prepare(self.policy, optimizer)
         learning = [parameter for parameter in self.policy.parameters() if parameter.requires_grad]
         count = sum(map(torch.numel, learning))
         title = f"Stage {stage.number}" if len(plan.stages) > 1 else "Training"
@@ -78,33 +93,36 @@ class Trainer:
         with progress(title, stage.steps, done) as advance:
             for index in range(done, stage.steps):
                 step = stage.first_step + index + 1
-                torch.manual_seed(seed_for(plan.seed, "step", step))
-                schedule(optimizer, index, stage.steps)
-                model.train()
-                output = model(batches.training(index))
-                accelerator.backward(output.loss)
-                norm = accelerator.clip_grad_norm_(learning, MAX_GRADIENT_NORM)
-                self._require_finite(step, loss=output.loss.item(), gradient=norm.item())
-                stepper.step()
-                stepper.zero_grad()
-                for name, value in output.parts.items():
-                    losses[f"{name}_loss"].append(value.item())
+                schedule(optimizer, index, stage.steps, stage.warm_up, plan.final_lr)
+                seed = seed_for(plan.seed, "step", step)
+                parts = accumulate(model, self.host, batches, index, seed, self.layout, accelerator)
+                norm = whole(torch.nn.utils.clip_grad_norm_(learning, MAX_GRADIENT_NORM))
+                self._require_finite(step, loss=sum(parts.values()), gradient=norm.item())
+                optimizer.step()
+                optimizer.zero_grad()
+                for name, value in parts.items():
+                    losses[f"{name}_loss"].append(value)
                 advance(status=f"action loss {fmean(losses['action_loss']):.4f}")
 
                 saving = step % self.save_every == 0 or step == stage.last_step
                 if saving or step % LOG_EVERY == 0:
                     figures = {"train": {name: fmean(values) for name, values in losses.items()}}
                     if saving:
-                        figures["held_out"] = measure(self.policy, batches.held_out())
-                        self._require_finite(step, **figures["held_out"])
-                        note(f"Step {step:,}: {describe(figures['held_out'])}")
+                        figures["held_out"] = self._measure(step, batches)
                     self.log(stage.number, step, time.monotonic() - logged, figures)
                     losses, logged = defaultdict(list), time.monotonic()
                 if saving:
                     # A stage that has ended has no more use for its optimiser.
                     self.save(stage.number, step, optimizer_tensors(optimizer) if step < stage.last_step else {})
-        accelerator.unwrap_model(model, keep_fp32_wrapper=False)
-        accelerator.free_memory()
+
+    def _measure(self, step: int, batches: Batches) -> dict[str, float]:
+        at_once = self.layout.parts(batches.size, with_images=batches.images is not None)[0].stop
+        with self.layout.autocast(self.accelerator.device):
+            held_out = measure(self.policy, batches.held_out(at_once))
+        self.policy.train()
+        self._require_finite(step, **held_out)
+        note(f"Step {step:,}: {describe(held_out)}")
+        return held_out
 
     def _require_finite(self, step: int, **figures: float) -> None:
         for name, value in figures.items():
@@ -119,13 +137,21 @@ class Trainer:
                 )
 
     def log(self, stage: int, step: int, seconds: float, figures: dict[str, dict[str, float]]) -> None:
+        if not self.accelerator.is_main_process:
+            return
         record: dict[str, Any] = {"stage": stage, "step": step, "seconds": round(seconds, 3)}
         append_line(self.run.metrics, record | figures)
         flat = {f"stage{stage}/{part}/{name}": value for part in figures for name, value in figures[part].items()}
         self.accelerator.log(flat, step=step)
 
     def save(self, stage: int, step: int, optimizer: dict[str, Tensor]) -> None:
-        weights = self.policy.state_dict()
+        """Whole, however the weights were sharded, so that it loads on one device."""
+        weights, optimizer = (gathered(tensors, self.accelerator) for tensors in (self.policy.state_dict(), optimizer))
+        if self.accelerator.is_main_process:
+            self._write(stage, step, weights, optimizer)
+        self.accelerator.wait_for_everyone()
+
+    def _write(self, stage: int, step: int, weights: dict[str, Tensor], optimizer: dict[str, Tensor]) -> None:
         self._require_finite(step, **{"sum_of_the_weights": sum(tensor.sum().item() for tensor in weights.values())})
         training = {
             "run": self.run_id,
@@ -137,7 +163,7 @@ class Trainer:
             "augment": self.plan.augment,
             "dataset": self.samples.dataset.fingerprint,
             "held_out_episodes": [self.samples.dataset.episodes[i].index for i in self.samples.held_out_episodes],
-        }
+        } | ({"precision": "bf16"} if self.layout.bf16 else {})
         save_checkpoint(self.run.checkpoint(step), self.card, training, self.host, weights, optimizer)
         self._prune()
 

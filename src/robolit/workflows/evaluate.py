@@ -55,6 +55,8 @@ def _check(config: EvalConfig) -> None:
         raise RobolitError("--benchmark libero-plus and --libero-plus DIR, your checkout of it, go together.")
     if config.prompts != "clean" and (config.prompts != "official" or config.benchmark != LiberoPlus.name):
         raise RobolitError("--prompts is clean or, on libero-plus only, official.")
+    if config.benchmark not in (None, Tabletop.name):
+        require_extra("libero", "libero")
     if config.sample and config.benchmark != LiberoPlus.name:
         raise RobolitError("--sample is for libero-plus. Shrink any other benchmark with --episodes.")
 

@@ -1,28 +1,41 @@
 """From a dataset to a trained run, or on from where that run stopped."""
 
 import json
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
+from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, InitProcessGroupKwargs, init_empty_weights
+from accelerate.utils import parse_flag_from_env, patch_environment
 
 from robolit.data.dataset import open_dataset
 from robolit.data.goals import check_goal
 from robolit.data.samples import Samples
-from robolit.errors import RobolitError
-from robolit.progress import note
+from robolit.errors import RobolitError, require_at_least
+from robolit.hosts import Size, TrainableHost
+from robolit.method import Policy
+from robolit.progress import note, send_to
 from robolit.provenance import library_versions
-from robolit.storage import claim, differences, digest, read_json
+from robolit.storage import claim, digest
 from robolit.training.card import PolicyCard
 from robolit.training.checkpoint import FORMAT_VERSION, Checkpoint
 from robolit.training.config import TrainConfig
+from robolit.training.estimate import StageEstimate, estimate
+from robolit.training.identity import settled
 from robolit.training.images import Images
-from robolit.training.plan import check_config, horizon_for, make_card, make_plan, settled, size_for
+from robolit.training.parallel import Layout
+from robolit.training.plan import check_config, horizon_for, make_card, make_plan, size_for
+from robolit.training.presets import with_preset
 from robolit.training.run import MANIFEST, Run, find_checkpoint
+from robolit.training.start import stage1_of, start_from
 from robolit.training.trainer import Trainer
+
+PATIENCE = timedelta(hours=6)  # for another machine that is still filling its cache
 
 
 @dataclass(frozen=True)
@@ -33,30 +46,58 @@ class TrainResult:
     held_out: dict[str, float]
 
 
-def _stage1_of(source: str | Path, card: PolicyCard, held_out: list[int]) -> Checkpoint:
-    """The finished Stage 1 of another run, if it is the Stage 1 that this run would train."""
-    folder = Path(source).expanduser()
-    if not (folder / MANIFEST).exists():
-        raise RobolitError(f"--from-stage1 takes a run's folder, and {source} has no {MANIFEST}.")
-    first = read_json(folder / MANIFEST)["plan"]["stages"][0]
-    if first["number"] != 1 or first["steps"] not in Run(folder).saved_steps():
-        raise RobolitError(f"{source} has no finished Stage 1.")
-    checkpoint = find_checkpoint(folder, first["steps"])
-    theirs = checkpoint.card
-    if theirs.stages.stage1 != card.stages.stage1:
-        raise RobolitError(f"{source} is a {theirs.recipe} run, whose Stage 1 is not that of {card.recipe}.")
-    ours = replace(card, recipe=theirs.recipe, show_language=theirs.show_language)
-    changed = differences(checkpoint.description["policy"], json.loads(json.dumps(asdict(ours))))
-    if not set(held_out) <= set(checkpoint.training["held_out_episodes"]):
-        changed.append("it trained on episodes that this run holds out")
-    if changed:
-        raise RobolitError(f"The Stage 1 of {source} does not fit this run: {'; '.join(changed)[:500]}.")
-    return checkpoint
+@dataclass(frozen=True)
+class _Job:
+    """All that the options and the dataset settle."""
+
+    config: TrainConfig
+    size: Size
+    samples: Samples
+    card: PolicyCard
+    stage1: Checkpoint | None
+
+    @classmethod
+    def of(cls, data: str | Path, out: str | Path, options: dict[str, Any]) -> "_Job":
+        config = TrainConfig(str(data), Path(out).expanduser(), **with_preset(options))
+        check_config(config)
+        dataset = open_dataset(data)
+        check_goal(dataset, config.goal)
+        size = size_for(config, dataset)
+        samples = Samples(dataset, horizon_for(config, size, dataset), config.held_out)
+        card, stage1 = make_card(config, size, samples), None
+        if config.from_stage1:
+            held_out = [dataset.episodes[position].index for position in samples.held_out_episodes]
+            stage1 = stage1_of(config.from_stage1, card, held_out)
+            config = replace(config, stage1_steps=stage1.training["step"])
+        return cls(config, size, samples, card, stage1)
+
+    def build(self, source: str | None = None) -> tuple[Policy, TrainableHost]:
+        try:
+            return self.card.build(start=partial(start_from, source) if source else None)
+        except ValueError as error:
+            raise RobolitError(f"The host could not be built: {error}") from None
+
+
+def dry_run(data: str | Path, devices: int = 1, **options: Any) -> list[StageEstimate]:
+    """Each stage's parameters, and its memory on each of `devices` GPUs. It loads no weights and writes nothing."""
+    require_at_least(1, devices=devices)
+    job = _Job.of(data, options.pop("out", ""), options)
+    plan = make_plan(job.config, job.size, job.samples.dataset, on_cpu=False)
+    layout = Layout.of(job.config, job.size, devices, has_bf16=True)
+    with init_empty_weights():
+        policy, host = job.build()
+    estimates = []
+    for stage in plan.stages:
+        policy.enter(stage.number, plan.train_backbone)
+        estimates.append(estimate(policy, host, job.card.interface, stage, layout))
+    return estimates
 
 
 def _resume(trainer: Trainer, stage1: Checkpoint | None) -> Checkpoint | None:
     run = trainer.run
-    if not run.saved_steps():
+    fresh = not run.saved_steps()
+    trainer.accelerator.wait_for_everyone()
+    if fresh:
         if not stage1:
             return None
         stage1.load_into(trainer.policy, prefixes=("host.", "goal_encoder."))
@@ -69,38 +110,45 @@ def _resume(trainer: Trainer, stage1: Checkpoint | None) -> Checkpoint | None:
     return checkpoint
 
 
+def _accelerator(config: TrainConfig) -> Accelerator:
+    """Only for the processes, the device and the trackers: `Layout` wraps the policy, also where there is no GPU."""
+    cpu = config.device == "cpu" or not torch.accelerator.is_available()
+    handlers = [InitProcessGroupKwargs(backend=None, timeout=PATIENCE)]
+    return Accelerator(cpu=cpu, log_with=config.tracker, project_dir=config.out, kwargs_handlers=handlers)
+
+
 def train(data: str | Path, out: str | Path, **options: Any) -> TrainResult:
     """Trains a policy in the folder `out`, or resumes it. The options are the fields of `TrainConfig`."""
-    config = TrainConfig(str(data), Path(out).expanduser(), **options)
-    check_config(config)
-    run = Run(config.out)
-    accelerator = Accelerator(cpu=config.device == "cpu", log_with=config.tracker, project_dir=run.folder)
-    if accelerator.num_processes > 1:
-        raise RobolitError("robolit trains in one process. Run it without `accelerate launch --multi_gpu`.")
+    job = _Job.of(data, out, options | ({"fsdp": True} if parse_flag_from_env("ACCELERATE_USE_FSDP") else {}))
+    if parse_flag_from_env("ACCELERATE_USE_DEEPSPEED"):
+        raise RobolitError("robolit does not train under DeepSpeed. Launch it with --multi_gpu, and pass --fsdp.")
+    # Under accelerate's own FSDP, transformers would load pretrained weights in the first process alone.
+    with patch_environment(accelerate_use_fsdp="false"):
+        return _train(job)
 
-    dataset = open_dataset(data)
-    check_goal(dataset, config.goal)
-    size = size_for(config, dataset)
-    samples = Samples(dataset, horizon_for(config, size, dataset), config.held_out)
-    card = make_card(config, size, samples)
-    stage1 = None
-    if config.from_stage1:
-        held_out = [dataset.episodes[position].index for position in samples.held_out_episodes]
-        stage1 = _stage1_of(config.from_stage1, card, held_out)
-        config = replace(config, stage1_steps=stage1.training["step"])
-    plan = make_plan(config, size, dataset, on_cpu=accelerator.device.type == "cpu")
+
+def _train(job: _Job) -> TrainResult:
+    config, size, samples, card, stage1 = job.config, job.size, job.samples, job.card, job.stage1
+    dataset, run = samples.dataset, Run(config.out)
+    accelerator = _accelerator(config)
+    device, main = accelerator.device, accelerator.is_main_process
+    if not main:
+        send_to(lambda event: None)
+    has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    layout = Layout.of(config, size, accelerator.num_processes, has_bf16)
+    plan = make_plan(config, size, dataset, on_cpu=device.type == "cpu" and not layout.sharded)
+    for stage in plan.stages:
+        layout.parts(stage.batch_size, with_images=stage.number == 2 and card.stages.stage2.images)
+    several = f" in {layout.processes} processes" * (layout.processes > 1)
     note(
         f"{len(dataset.episodes):,} episodes ({len(samples.held_out_episodes)} held out), {len(dataset.states):,} "
         f"frames at {dataset.fps:g} Hz, cameras: {', '.join(dataset.cameras) or 'none'}. "
-        f"Horizon {card.horizon}, recipe {card.recipe}, on {accelerator.device}."
+        f"Horizon {card.horizon}, recipe {card.recipe}, on {device}{several}."
     )
 
     # All that can be refused is tried before the folder is made, and before Stage 1 spends its time.
     torch.manual_seed(plan.seed)
-    try:
-        policy, host = card.build()
-    except ValueError as error:
-        raise RobolitError(f"The host could not be built: {error}") from None
+    policy, host = job.build(config.start_from)
     host.fit(samples.states, samples.actions)
     policy.to(accelerator.device)
     wordiest = max(range(len(dataset.instructions)), key=lambda row: len(dataset.instructions[row]))
@@ -108,28 +156,44 @@ def train(data: str | Path, out: str | Path, **options: Any) -> TrainResult:
     images = None
     if card.stages.stage2.images:
         images = Images(dataset, host, plan.augment, plan.cache_features, plan.frame_stride)
-        images.check_size(config.cache_gb)
+        images.check_size(config.cache_gb or size.cache_gb)
 
     identity = {
         "format_version": FORMAT_VERSION,
         "dataset": dataset.fingerprint,
         "plan": settled(plan),
-        "policy": asdict(card),
+        "policy": card.to_json(),
         "stage1_from": stage1.training["run"] if stage1 else None,
     }
     run_id = digest(identity)
     # Runs of one family differ in their seed alone.
     family = digest(identity | {"plan": settled(replace(plan, seed=0)), "stage1_from": None})
     given = json.loads(json.dumps(asdict(config), default=str))
-    with claim(run.folder, MANIFEST, identity, id=run_id, options=given, versions=library_versions()):
+    notes = {"id": run_id, "options": given, "versions": library_versions()}
+    with claim(run.folder, MANIFEST, identity, **notes) if main else nullcontext():
+        accelerator.wait_for_everyone()
         trainer = Trainer(
-            accelerator, policy, host, card, plan, samples, images, run, run_id, family, config.save_every, config.keep
+            accelerator,
+            layout,
+            policy,
+            host,
+            card,
+            plan,
+            samples,
+            images,
+            run,
+            run_id,
+            family,
+            config.save_every,
+            config.keep,
         )
         resumed = _resume(trainer, stage1)
+        accelerator.wait_for_everyone()  # Before the main process tidies the folder.
         wandb = {"id": run_id, "name": run.folder.name, "dir": str(run.folder), "resume": "allow", "config": identity}
         accelerator.init_trackers("robolit", init_kwargs={"wandb": wandb})
         try:
             trainer.train(resumed)
         finally:
-            accelerator.end_training()
+            for tracker in accelerator.trackers:
+                tracker.finish()
     return TrainResult(run.folder, run.checkpoint(plan.steps), plan.steps, run.last_held_out())

@@ -1,8 +1,7 @@
 """The two pretrained encoders, each tapped at as many depths as there are coupling layers."""
 
 import string
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,31 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from transformers import AutoTokenizer, BertConfig, BertModel, BertTokenizer, Dinov2Config, Dinov2Model
-from transformers.utils import logging
 
 from robolit.errors import RobolitError
 from robolit.hosts.base import FrameEncoder
-from robolit.hub import not_downloaded
+from robolit.hosts.weights import TINY, from_pretrained, loading, weightless
 
-TINY = "tiny"  # In place of a model's name: the same class, small and random.
 MAX_INSTRUCTION_TOKENS = 128
 REMEMBERED_INSTRUCTIONS = 4096
-
-
-@contextmanager
-def _loading(name: str | Path) -> Iterator[None]:
-    """Silences the report of the layers that we leave out, and explains a failed download."""
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    except OSError as error:
-        raise not_downloaded(name, cause=error) from None
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
 
 
 def _pretrained(model_class: Any, name: str, layers: int, **options: bool) -> Any:
@@ -42,12 +23,9 @@ def _pretrained(model_class: Any, name: str, layers: int, **options: bool) -> An
     stored, _ = model_class.config_class.get_config_dict(name)
     kept = {key: value for key, value in stored.items() if key not in ("stage_names", "out_features", "out_indices")}
     config = model_class.config_class(**kept | {"num_hidden_layers": layers})
-    model, report = model_class.from_pretrained(
-        name, config=config, use_safetensors=True, output_loading_info=True, **options
+    return (
+        model_class(config, **options) if weightless() else from_pretrained(model_class, name, config=config, **options)
     )
-    if missing := sorted(report["missing_keys"]):
-        raise RobolitError(f"{name} is no {model_class.__name__} of {layers} layers: it lacks {missing[0]}.")
-    return model
 
 
 class Vision(FrameEncoder):
@@ -58,7 +36,7 @@ class Vision(FrameEncoder):
 
     def __init__(self, name: str, taps: Sequence[int], channels: int, saved: Path | None) -> None:
         super().__init__()
-        with _loading(saved or name):
+        with loading(saved or name):
             if saved:
                 self.model = Dinov2Model(Dinov2Config.from_json_file(saved / "config.json"))
             elif name == TINY:
@@ -108,7 +86,7 @@ class Vision(FrameEncoder):
 class Language(nn.Module):
     def __init__(self, name: str, taps: Sequence[int], saved: Path | None) -> None:
         super().__init__()
-        with _loading(saved or name):
+        with loading(saved or name):
             if saved:
                 self.model = BertModel(BertConfig.from_json_file(saved / "config.json"), add_pooling_layer=False)
                 self.tokenizer = AutoTokenizer.from_pretrained(saved)

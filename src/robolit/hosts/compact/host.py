@@ -11,7 +11,7 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from robolit.errors import RobolitError
-from robolit.hosts.base import HostSpec, TrainableHost
+from robolit.hosts.base import HostSpec, Stack, TrainableHost
 from robolit.hosts.compact.backbone import Language, Vision
 from robolit.hosts.compact.expert import Context, Expert
 from robolit.hosts.compact.sizes import SIZES, Options
@@ -170,8 +170,10 @@ class CompactHost(TrainableHost):
             fixed=self.vision.unused_parameters(),
         )
 
-    def shard_units(self) -> list[nn.Module]:
-        return [*self.vision.model.encoder.layer, *self.expert.layers]
+    def stacks(self, with_images: bool) -> list[Stack]:
+        patches = with_images * len(self.spec.cameras) * self.side**2
+        actions = len(self.expert.positions) * self.options.noise_draws
+        return [Stack(self.vision.model.encoder.layer, patches, coupled=True), Stack(self.expert.layers, actions)]
 
     def frame_encoder(self) -> Vision:
         return self.vision

@@ -5,7 +5,7 @@ from typing import Any
 
 from robolit.errors import RobolitError
 from robolit.hosts.base import Size
-from robolit.hosts.compact.backbone import TINY
+from robolit.hosts.weights import TINY
 from robolit.hub import COMPACT_LANGUAGE, COMPACT_VISION
 from robolit.method import InterfaceConfig
 
@@ -54,7 +54,7 @@ SIZES = {
     "small": Size(
         asdict(_SMALL) | {"grounded": True, "patch_noise": 0.9},
         InterfaceConfig(latents=4, width=64, heads=4, groups=2, goal_tokens=2, mlp_width=128),
-        steps=5_000,
+        steps=4_000,
         batch_size=64,
         lr=3e-3,
         weight_decay=0.2,

@@ -1,0 +1,103 @@
+"""How training is spread over processes, and fitted into each one's memory. None of it changes what is learned."""
+
+import math
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+
+import torch
+from accelerate import Accelerator
+from torch import Tensor, nn
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor, distribute_tensor, init_device_mesh
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.checkpoint import checkpoint
+
+from robolit.errors import RobolitError
+from robolit.hosts import Size
+from robolit.method import Host, Policy
+from robolit.training.config import TrainConfig
+
+BLIND_SAMPLES_PER_SIGHTED = 4
+
+
+@dataclass(frozen=True)
+class Layout:
+    processes: int
+    sharded: bool
+    bf16: bool
+    checkpointing: bool
+    micro_batch_size: int | None
+
+    @classmethod
+    def of(cls, config: TrainConfig, size: Size, processes: int, has_bf16: bool) -> "Layout":
+        launched = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")  # From `accelerate launch --mixed_precision`.
+        if launched not in ("no", "bf16"):
+            raise RobolitError(f"robolit trains in fp32 or bf16, not {launched}. Launch with --mixed_precision bf16.")
+        bf16 = config.precision == "bf16" if config.precision else launched == "bf16" or (size.bf16 and has_bf16)
+        sharded = config.fsdp and processes > 1
+        if sharded and (size.muon or config.cache == "features"):
+            raise RobolitError("Muon and cached features both need whole weights. Drop --fsdp.")
+        return cls(processes, sharded, bf16, config.gradient_checkpointing, config.micro_batch_size)
+
+    def parts(self, batch_size: int, with_images: bool) -> list[slice]:
+        """A batch in parts that a device takes at once; as many for each process."""
+        limit = (self.micro_batch_size or batch_size) * (1 if with_images else BLIND_SAMPLES_PER_SIGHTED)
+        count = self.processes * math.ceil(batch_size / (self.processes * limit))
+        if count > batch_size:
+            raise RobolitError(
+                f"A batch of {batch_size} cannot be shared by {self.processes} processes in {count} parts. "
+                "Raise --batch-size or --micro-batch-size."
+            )
+        return [slice(*ends) for ends in pairwise(batch_size * part // count for part in range(count + 1))]
+
+    def autocast(self, device: torch.device) -> AbstractContextManager:
+        return torch.autocast(device.type, torch.bfloat16) if self.bf16 else nullcontext()
+
+    def distribute(self, policy: Policy, device: torch.device) -> nn.Module:
+        """Call once the policy is in its stage. Returns what to call in its place."""
+        if self.sharded:
+            mesh, units = init_device_mesh(device.type, (self.processes,)), policy.host.shard_units()
+            # Frozen encoders stay whole: a process calls them only for instructions that are new to it.
+            whole = set(policy.host.parameter_roles().fixed) - {x for unit in units for x in unit.parameters()}
+            for unit in units:
+                fully_shard(unit, mesh=mesh)
+            fully_shard(policy, mesh=mesh, ignored_params=whole)
+        elif self.processes > 1:
+            return DistributedDataParallel(policy, broadcast_buffers=False)
+        return policy
+
+
+@contextmanager
+def recomputing(host: Host, enabled: bool = True) -> Iterator[None]:
+    """Gradient checkpointing, on each layer itself: upstream's flags do not all reach them."""
+    units = host.shard_units() if enabled else []
+    routed = [vars(unit).get("forward") for unit in units]
+    for unit in units:
+        unit.forward = partial(checkpoint, unit.forward, use_reentrant=False)
+    try:
+        yield
+    finally:
+        for unit, forward in zip(units, routed, strict=True):
+            del unit.forward
+            if forward:
+                unit.forward = forward
+
+
+def whole(tensor: Tensor) -> Tensor:
+    return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
+
+
+def gathered(tensors: Mapping[str, Tensor], accelerator: Accelerator) -> dict[str, Tensor]:
+    """Every process must call this. The main one gets the whole tensors, on the CPU; the others get none."""
+    pairs = ((name, whole(tensor.detach())) for name, tensor in tensors.items())
+    return {name: tensor.cpu() for name, tensor in pairs if accelerator.is_main_process}
+
+
+def sharded_like(parameter: Tensor, tensor: Tensor) -> Tensor:
+    if not isinstance(parameter, DTensor):
+        return tensor
+    return distribute_tensor(tensor, parameter.device_mesh, parameter.placements, src_data_rank=None)
