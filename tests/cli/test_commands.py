@@ -41,5 +41,5 @@ def test_bad_input_ends_with_status_2_and_one_message(command, message, tmp_path
 
 def test_a_missing_extra_prints_its_install_command(monkeypatch, capfd):
     monkeypatch.setattr("robolit.errors.find_spec", lambda _: None)
-    assert main(["eval", "./run", "--out", "results"]) == 2
+    assert main(["eval", "./run", "--benchmark", "libero", "--out", "results"]) == 2
     assert 'pip install ".[libero]"' in capfd.readouterr().err

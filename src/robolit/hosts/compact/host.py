@@ -161,7 +161,7 @@ class CompactHost(TrainableHost):
             estimate = self.expert(noisy[:, None], noisy.new_full((len(noisy), 1), level), conditioning)
             return (noisy - estimate[:, 0]) / level
 
-        return euler(velocity, noise, self.options.sampling_steps, guidance)
+        return euler(velocity, self.options.sampling_noise * noise, self.options.sampling_steps, guidance)
 
     def parameter_roles(self) -> ParameterRoles:
         return ParameterRoles(

@@ -24,6 +24,7 @@ class Options:
     # For finding a named thing that may be anywhere. docs/hosts.md lists what it changes.
     grounded: bool = False
     patch_noise: float = 0.0  # in training, against memorising; the features' own spread is 1
+    sampling_noise: float = 1.0  # Less gives steadier actions than the demonstrator's own.
 
     def __post_init__(self) -> None:
         taps = [*self.vision_taps, *self.language_taps]
@@ -34,11 +35,17 @@ class Options:
         for name in ("image_size", "action_tokens", "noise_draws", "sampling_steps"):
             if getattr(self, name) < 1:
                 raise RobolitError(f"The host option {name} must be at least 1.")
+        for name in ("patch_noise", "sampling_noise"):
+            if not getattr(self, name) >= 0:
+                raise RobolitError(f"The host option {name} must be at least 0.")
+
+
+_SMALL_ONLY = {"grounded": True, "patch_noise": 0.9, "sampling_noise": 0.3}
 
 
 def _plain(options: Options) -> dict[str, Any]:
     """Without the options of `small`, which are no part of these runs' identity."""
-    return {name: value for name, value in asdict(options).items() if name not in ("grounded", "patch_noise")}
+    return {name: value for name, value in asdict(options).items() if name not in _SMALL_ONLY}
 
 
 _SMALL = Options(vision_taps=(2, 3), language_taps=(2, 4), action_tokens=2, noise_draws=1)
@@ -52,7 +59,7 @@ SIZES = {
         weight_decay=0.05,
     ),
     "small": Size(
-        asdict(_SMALL) | {"grounded": True, "patch_noise": 0.9},
+        asdict(_SMALL) | _SMALL_ONLY,
         InterfaceConfig(latents=4, width=64, heads=4, groups=2, goal_tokens=2, mlp_width=128),
         steps=4_000,
         batch_size=64,
