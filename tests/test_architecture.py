@@ -42,7 +42,7 @@ def test_the_method_imports_only_torch():
             assert name[0] in {"torch", *sys.stdlib_module_names} or name[:2] == ["robolit", "method"], (path, name)
 
 
-@pytest.mark.parametrize("command", ["", "train", "eval", "compare", "data replay"])
+@pytest.mark.parametrize("command", ["", "train", "eval", "compare", "data replay", "data collect", "demo", "push"])
 def test_help_loads_nothing_heavy(command):
     done = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "robolit", *command.split(), "--help"],
