@@ -81,7 +81,8 @@ def test_molmoact2_has_the_tensors_of_lerobots_class():
 def test_fastwam_has_the_tensors_of_wan_and_of_lerobots_class():
     from lerobot.policies.fastwam.configuration_fastwam import FastWAMConfig
     from lerobot.policies.fastwam.wan.model import WanModel
-    from lerobot.policies.fastwam.wan.modular import ActionDiT, MoT, WanVideoDiT
+    from lerobot.policies.fastwam.wan.modular import ActionDiT, MoT
+    from lerobot.policies.fastwam.wan.video_dit import WanVideoDiT
 
     host, config = full("fastwam"), FastWAMConfig(action_dim=3, base_model_id=None, device="cpu")
     with torch.device("meta"):

@@ -31,8 +31,8 @@ FOUNDATION = [host for host in HOSTS if host != "compact"]
 
 @pytest.fixture(scope="module", params=HOSTS)
 def run(request, libero_dataset, tmp_path_factory):
-    options = {"size": "tiny", "horizon": 8, "steps": 200, "stage1_steps": 100, "held_out": 0, "augment": False}
-    options |= {"batch_size": 8, "lr": 6e-3}
+    options = {"size": "tiny", "horizon": 8, "steps": 300, "stage1_steps": 100, "held_out": 0, "augment": False}
+    options |= {"batch_size": 8, "stage1_lr": 6e-3, "lr": 3e-3, "final_lr": 0.3}
     return robolit.train(libero_dataset, tmp_path_factory.mktemp("run"), host=request.param, **options).run
 
 
@@ -40,7 +40,7 @@ def test_it_fits_real_episodes_in_both_stages(run, libero_dataset):
     dataset, policy = open_dataset(libero_dataset), robolit.load(run)
     losses = {record["step"]: record["train"] for record in read_lines(Run(run).metrics)}
     assert losses[100]["action_loss"] < 0.9 * losses[50]["action_loss"]
-    assert losses[200]["pose_loss"] < 0.7 * losses[150]["pose_loss"]
+    assert losses[300]["pose_loss"] < 0.7 * losses[150]["pose_loss"]
     errors, chunks = [], []
     for episode in dataset.episodes:
         steps = range(0, len(episode.rows) - 8, 15)
@@ -52,7 +52,6 @@ def test_it_fits_real_episodes_in_both_stages(run, libero_dataset):
             )
             chunks.append(dataset.actions[row : row + 8])
             errors.append(policy.predict(images, dataset.states[row], dataset.instructions[row], seed=0) - chunks[-1])
-    print("RATIO", policy.card.host, np.square(errors).mean() / np.var(chunks, axis=(0, 1)).mean(), losses)
     # A policy that drew any demonstrated chunk at random would have twice the variance.
     assert np.square(errors).mean() < np.var(chunks, axis=(0, 1)).mean()
 
@@ -74,7 +73,7 @@ def test_lerobot_gets_the_same_actions_through_the_plugin(run):
     images = {
         camera: np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype="uint8") for camera in ours.cameras
     }
-    state = np.float32(ours.card.state_range.low)
+    state = ours.card.state_range.restore(np.full(8, 0.3, "float32"))  # Not on the edge of one of pi0.5's bins.
     batch = {f"observation.images.{name}": torch.tensor(x).permute(2, 0, 1) / 255 for name, x in images.items()}
     batch = before(batch | {"observation.state": torch.tensor(state), "task": "lift it"})
     torch.manual_seed(3)

@@ -52,8 +52,13 @@ def _write_tiny(folder: Path) -> None:
     video = WanVideoDiT(**transformer_configs(small=True, action_size=1)[0])
     nn.init.normal_(video.head.head.weight, std=0.02)  # Zero, as it starts, would pass no gradient on.
     save_file(video.state_dict(), folder / "diffusion_pytorch_model-00001-of-00001.safetensors")
-    small = {"base_dim": 4, "decoder_base_dim": 4, "dim_mult": [1, 1, 1, 1], "num_res_blocks": 1}
-    AutoencoderKLWan(**VAE | VAE_STATISTICS | small).save_pretrained(folder / "vae")
+    small = {"base_dim": 12, "decoder_base_dim": 4, "dim_mult": [1, 1, 1, 1], "num_res_blocks": 1}
+    vae = AutoencoderKLWan(**VAE | VAE_STATISTICS | small)
+    # A real one's statistics standardise its latents. Without that, a constant would drown the image.
+    shades = (torch.rand(32, 3, 1, 1, 1) / 2 - 0.25).expand(-1, -1, 1, 32, 32)
+    latents = vae.encode(shades).latent_dist.mean.transpose(0, 1).flatten(1)
+    vae.register_to_config(latents_mean=latents.mean(dim=1).tolist(), latents_std=latents.std(dim=1).tolist())
+    vae.save_pretrained(folder / "vae")
     text = UMT5Config(vocab_size=len(tiny.BYTES) + 1, d_model=16, d_kv=8, d_ff=32, num_layers=1, num_heads=2)
     UMT5EncoderModel(text).save_pretrained(folder / "text_encoder")
     tiny.byte_tokenizer().save_pretrained(folder / "tokenizer")

@@ -8,6 +8,7 @@ from lerobot.policies.molmoact2.molmoact2_hf_model import processing_molmoact2 a
 from lerobot.policies.molmoact2.molmoact2_hf_model.configuration_molmoact2 import MolmoAct2Config
 from lerobot.policies.molmoact2.molmoact2_hf_model.modeling_molmoact2 import MolmoAct2ForConditionalGeneration
 from safetensors.torch import save_file
+from torch import nn
 
 from robolit.hosts.foundation import tiny
 from robolit.storage import write_json
@@ -46,6 +47,10 @@ def write_tiny(folder: Path) -> None:
     expert = {"hidden_size": 32, "num_heads": 2, "ffn_multiple_of": 8, "timestep_embed_dim": 16}
     config = _config(sizes | text, sizes | vit, sizes | {"vit_layers": (-1, -2)}, expert)
     config.to_json_file(folder / "config.json")
-    save_file(MolmoAct2ForConditionalGeneration(config).state_dict(), folder / "model.safetensors", {"format": "pt"})
+    model = MolmoAct2ForConditionalGeneration(config)
+    for weight in model.model.vision_backbone.parameters():
+        if weight.ndim == 2:  # At this width, upstream's initialisation lets almost nothing of an image through.
+            nn.init.normal_(weight, std=weight.shape[1] ** -0.5)
+    save_file(model.state_dict(), folder / "model.safetensors", {"format": "pt"})
     images = {"size": {"height": 32, "width": 32}, "patch_size": 8, "crop_mode": "resize"}
     write_json(folder / PROCESSOR, {"image_processor": images, "use_single_crop_col_tokens": False})
