@@ -1,6 +1,6 @@
 """A run's pose error beside that of copying the state, on the frames that it trained on and on those held out.
 
-python bench/pose_fit.py RUN
+python bench/pose_fit.py RUN DATASET    # one whose state is the goal
 """
 
 import sys
@@ -18,7 +18,7 @@ from robolit.training.images import Images
 
 run = Path(sys.argv[1])
 stored, policy = read_json(run / "run.json"), robolit.load(run)
-plan, dataset = stored["plan"], open_dataset(stored["options"]["data"])
+plan, dataset = stored["plan"], open_dataset(sys.argv[2])
 images = Images(dataset, policy.model.host, False, plan["cache_features"], plan["frame_stride"])
 images.fill()
 batches = Batches(Samples(dataset, policy.card.horizon, plan["held_out"]), images, 8, 0, torch.device(policy.device))

@@ -78,3 +78,10 @@ def worker(libero_assets):
     started = Worker()
     yield started
     started.close()
+
+
+@pytest.fixture(scope="session")
+def tabletop_runs(tmp_path_factory):
+    root = tmp_path_factory.mktemp("tabletop")
+    robolit.collect(root / "data", episodes=2)
+    return [robolit.train(root / "data", root / name, recipe=name, **QUICK).run for name in ("baseline", "lit")]

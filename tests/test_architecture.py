@@ -9,7 +9,7 @@ ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "src" / "robolit"
 LAYERS = [
     {"method"},
-    {"errors", "hub", "progress", "provenance", "seeds", "storage"},
+    {"errors", "hub", "options", "progress", "provenance", "seeds", "storage", "text"},
     {"data", "hosts"},
     {"benchmarks", "training"},
     {"analysis", "deploy", "testing"},
@@ -42,7 +42,10 @@ def test_the_method_imports_only_torch():
             assert name[0] in {"torch", *sys.stdlib_module_names} or name[:2] == ["robolit", "method"], (path, name)
 
 
-@pytest.mark.parametrize("command", ["", "train", "eval", "compare", "data replay", "data collect", "demo", "push"])
+@pytest.mark.parametrize(
+    "command",
+    ["", "train", "eval", "compare", "data replay", "data collect", "demo", "push", "data check", "serve", "trial"],
+)
 def test_help_loads_nothing_heavy(command):
     done = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "robolit", *command.split(), "--help"],

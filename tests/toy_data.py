@@ -15,7 +15,7 @@ def brightness(episode, step):
     return 20 + 12 * step + 9 * episode
 
 
-def write_dataset(root, episodes, cameras=CAMERAS, fps=10, kind="video", state_names=STATE_NAMES):
+def write_dataset(root, episodes, cameras=CAMERAS, fps=10, kind="video", state_names=STATE_NAMES, action_names=None):
     """`episodes` holds (states, actions, instruction)."""
     from lerobot.configs.video import RGBEncoderConfig
     from lerobot.datasets.lerobot_dataset import LeRobotDataset
@@ -25,7 +25,7 @@ def write_dataset(root, episodes, cameras=CAMERAS, fps=10, kind="video", state_n
         for name, size in cameras.items()
     }
     features["observation.state"] = {"dtype": "float32", "shape": episodes[0][0].shape[1:], "names": state_names}
-    features["action"] = {"dtype": "float32", "shape": episodes[0][1].shape[1:], "names": None}
+    features["action"] = {"dtype": "float32", "shape": episodes[0][1].shape[1:], "names": action_names}
     encoder = RGBEncoderConfig(vcodec="h264", crf=10, g=4)
     dataset = LeRobotDataset.create("local/toy", fps, features, root=root, rgb_encoder=encoder)
     for episode, (states, actions, instruction) in enumerate(episodes):

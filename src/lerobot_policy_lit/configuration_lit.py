@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 
 from lerobot.configs.policies import PreTrainedConfig
 from lerobot.configs.types import NormalizationMode
+from lerobot.policies.rtc.configuration_rtc import RTCConfig
 
 
 def refuse_training() -> NoReturn:
@@ -22,6 +23,9 @@ class LitConfig(PreTrainedConfig):
     chunk_size: int = 1
     n_action_steps: int = 1
     push_to_hub: bool = False
+    action_feature_names: list[str] | None = None
+    absent_cameras: list[str] = field(default_factory=list)
+    rtc_config: RTCConfig | None = None
 
     def __post_init__(self) -> None:
         if not self.robolit:  # --policy.type=lit, with no checkpoint.

@@ -7,18 +7,36 @@ from robolit.errors import RobolitError
 
 if TYPE_CHECKING:
     from robolit.analysis.comparison import compare
+    from robolit.data.survey import check
     from robolit.deploy.publish import push
+    from robolit.deploy.server import serve
     from robolit.deploy.trained import load
     from robolit.workflows.collect import collect
     from robolit.workflows.demo import demo
     from robolit.workflows.evaluate import evaluate
     from robolit.workflows.replay import replay
     from robolit.workflows.train import dry_run, train
+    from robolit.workflows.trial import trial
 
-__all__ = ["RobolitError", "collect", "compare", "demo", "dry_run", "evaluate", "load", "push", "replay", "train"]
+__all__ = [
+    "RobolitError",
+    "check",
+    "collect",
+    "compare",
+    "demo",
+    "dry_run",
+    "evaluate",
+    "load",
+    "push",
+    "replay",
+    "serve",
+    "train",
+    "trial",
+]
 
 # Imported on first use: `robolit --help` and `robolit.method` must not wait for the rest.
 _HOMES = {
+    "check": "data.survey",
     "collect": "workflows.collect",
     "compare": "analysis.comparison",
     "demo": "workflows.demo",
@@ -27,7 +45,9 @@ _HOMES = {
     "load": "deploy.trained",
     "push": "deploy.publish",
     "replay": "workflows.replay",
+    "serve": "deploy.server",
     "train": "workflows.train",
+    "trial": "workflows.trial",
 }
 
 

@@ -1,6 +1,7 @@
 """The error that users see as one message, never as a traceback."""
 
 from collections.abc import Iterable
+from difflib import get_close_matches
 from importlib.util import find_spec
 
 
@@ -9,7 +10,9 @@ class RobolitError(Exception):
 
 
 def unknown(kind: str, name: object, choices: Iterable[object]) -> RobolitError:
-    return RobolitError(f"Unknown {kind} {name!r}. Choose from: {', '.join(map(str, choices))}.")
+    names = list(map(str, choices))
+    nearest = "".join(f" Did you mean {match}?" for match in get_close_matches(str(name).lower(), names, n=1))
+    return RobolitError(f"Unknown {kind} {name!r}.{nearest} Choose from: {', '.join(names)}.")
 
 
 def require_extra(extra: str, *modules: str) -> None:

@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import numpy as np
@@ -6,10 +7,11 @@ import pytest
 import torch
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
+import robolit
 from robolit import RobolitError
 from robolit.data.dataset import open_dataset
-from robolit.data.frames import check_footage, read_frames
-from robolit.data.goals import check_goal
+from robolit.data.frames import read_frames
+from tests.conftest import QUICK
 from tests.toy_data import LENGTHS, brightness, edit_json, edit_table, write_dataset, write_toy_dataset
 
 
@@ -85,19 +87,13 @@ def spoil(table):
         (lambda root: edit_json(root / "meta/info.json", lambda info: info.update(fps=5)), "shorter than its episodes"),
     ],
 )
-def test_damage_is_named(copy, damage, message):
+def test_damage_is_named_by_the_check_and_before_training(copy, damage, message, tmp_path):
     damage(copy)
+    found = robolit.check(copy)
+    assert not found["trainable"] and re.search(message, " ".join(found["errors"]))
     with pytest.raises(RobolitError, match=message):
-        dataset = open_dataset(copy)
-        check_footage(dataset)
-        list(read_frames(dataset, dataset.episodes[-1], "wrist", range(LENGTHS[-1])))
-
-
-def test_real_datasets_that_cannot_be_read_say_why(test_data):
-    with pytest.raises(RobolitError, match=r"format v2\.1.*Convert a copy"):
-        open_dataset(test_data / "koch_v21")
-    with pytest.raises(RobolitError, match=r"no observation\.state feature"):
-        open_dataset(test_data / "droid_episode")
+        robolit.train(copy, tmp_path / "run", **QUICK)
+    assert not (tmp_path / "run").exists()
 
 
 @pytest.mark.parametrize("gripper", ["native", "any4lerobot"])
@@ -111,28 +107,9 @@ def test_the_hubs_libero_needs_no_flag(test_data, tmp_path, gripper):
     dataset = open_dataset(
         write_dataset(tmp_path / "d", [(states, stored, "pick")], cameras, fps=10, state_names=names)
     )
-    check_goal(dataset, "pose")
+    assert robolit.check(dataset.root)["goal"].startswith("the state")
     assert dataset.fps == 20 and dataset.origin == {"simulator": "libero", "render": "stock"}
     assert np.array_equal(dataset.actions, actions)
     assert np.array_equal(dataset.states, states) and np.linalg.norm(states[:, 3:6], axis=1).max() > np.pi
     (frame,) = read_frames(dataset, dataset.episodes[0], "image", [15])
     assert abs(int(frame[0, -1, -1]) - brightness(0, 15)) <= 3
-
-
-def test_joints_are_not_taken_for_a_pose(copy):
-    joints = ["shoulder.pos", "elbow.pos", "wrist.pos", "gripper.pos"]
-    edit_json(copy / "meta/info.json", lambda info: info["features"]["observation.state"].update(names=joints))
-    with pytest.raises(RobolitError, match=r"No end-effector pose.*shoulder\.pos.*--goal joints"):
-        check_goal(open_dataset(copy), "pose")
-    check_goal(open_dataset(copy), "joints")
-
-
-def test_an_angle_that_wraps_is_refused(copy):
-    def wrap(table):
-        states = np.stack(table["observation.state"])
-        states[:, 3] = (states[:, 3] + 2.7 + np.pi) % (2 * np.pi) - np.pi
-        return table.assign(**{"observation.state": list(states)})
-
-    edit_table(copy, wrap)
-    with pytest.raises(RobolitError, match=r"yaw .* jumps by 6"):
-        check_goal(open_dataset(copy), "pose")

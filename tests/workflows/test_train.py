@@ -57,12 +57,11 @@ def test_every_recipe_spends_the_same_budget_and_acts(recipe, toy, tmp_path):
     assert robolit.load(result.run).predict(images, np.zeros(4), "lift").shape == (4, 3)
 
 
-def test_no_video_is_decoded_before_stage_2_or_for_blind(toy, tmp_path, monkeypatch):
+def test_stage_1_and_blind_need_no_frames(toy, tmp_path, monkeypatch):
     monkeypatch.setenv("ROBOLIT_CACHE", str(tmp_path / "cache"))
     broken = shutil.copytree(toy, tmp_path / "data")
-    for video in broken.rglob("*.mp4"):
-        video.write_bytes(b"not a video")
-    with pytest.raises(RobolitError, match="could not be decoded"):
+    monkeypatch.setattr("robolit.training.images.read_frames", None)
+    with pytest.raises(TypeError, match="not callable"):
         robolit.train(broken, tmp_path / "lit", **QUICK)
     assert Run(tmp_path / "lit").saved_steps() == [2]
     with pytest.raises(RobolitError, match="Stage 1, which cannot act"):
@@ -248,7 +247,7 @@ def test_the_defaults_for_500_demonstrations_fit_the_cache_limit(toy):
     from robolit.training.config import TrainConfig
     from robolit.training.plan import make_plan
 
-    dataset, config = replace(open_dataset(toy), fps=20, states=np.zeros((62_250, 8))), TrainConfig("", Path())
+    dataset, config = replace(open_dataset(toy), fps=20, states=np.zeros((62_250, 8))), TrainConfig(data=(), out=Path())
     size = CompactHost.sizes["full"]
     plan = make_plan(config, size, dataset, on_cpu=True)
     assert plan.cache_features and plan.augment and not plan.train_backbone

@@ -107,7 +107,7 @@ def _notes(document: dict[str, Any]) -> list[str]:
             )
         if not all(source["command"] for source in policy["sources"]) and len(policies) > 1:
             notes.append(f"{name} records no protocol, so nothing shows that it was evaluated the same way.")
-        if policy["trained_render"] not in (None, protocol.get("render")) and not policy["blind"]:
+        if "render" in protocol and policy["trained_render"] not in (None, protocol["render"]) and not policy["blind"]:
             notes.append(
                 f"{name} was trained on {policy['trained_render']} rendering and scored on {protocol['render']}."
             )

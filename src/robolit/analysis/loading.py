@@ -12,6 +12,7 @@ from robolit.benchmarks.contract import AXES, CLEAN
 from robolit.benchmarks.results import EPISODES, FORMAT_VERSION, MANIFEST
 from robolit.errors import RobolitError
 from robolit.storage import check_format, differences, read_json, read_lines
+from robolit.text import spelling
 
 type Key = tuple[str, str, str]  # task, axis, episode
 type Record = dict[str, Any]
@@ -86,7 +87,7 @@ def _require_one_spelling(everything: Sequence[Results]) -> None:
         spellings: dict[str, str] = {}
         for results in everything:
             for name in dict.fromkeys(key[position] for key in results.records):
-                other = spellings.setdefault(name.casefold().replace("_", " ").rstrip("."), name)
+                other = spellings.setdefault(spelling(name), name)
                 if other != name:
                     raise RobolitError(
                         f"{results.folder} has the {kind} {name!r}, and elsewhere it is {other!r}. "

@@ -7,11 +7,12 @@ from matplotlib.figure import Figure
 
 from robolit.analysis import tables
 from robolit.analysis.clips import Clip, shared_episode
+from robolit.text import printable
 
 
 def png(document: dict[str, Any], clips: dict[str, list[Clip]], colours: dict[str, str]) -> bytes:
     def text(words: str) -> str:
-        return tables.printable(words).replace("$", r"\$")
+        return printable(words).replace("$", r"\$")
 
     rows, names = tables.axis_rows(document), list(colours)
     columns = max(len(rows), 4)

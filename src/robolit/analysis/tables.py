@@ -10,6 +10,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 
+from robolit.text import printable
+
 PARTS = {
     "axes": "axis",
     "suites": "suite",
@@ -19,7 +21,6 @@ PARTS = {
 }
 SEEN_NOTE = "* Its training imitated this kind of shift."
 METHOD_NOTE = "Success in %, with 95% intervals. Differences are paired, in points; p is corrected across axes (Holm)."
-JOINERS = "\u200c\u200d"  # Invisible, but part of Persian words and of emoji.
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}"}
 _LATEX |= {">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
 _LATEX |= {character: "\\" + character for character in "&%$#_{}"}
@@ -29,11 +30,6 @@ _LATEX |= {character: "\\" + character for character in "&%$#_{}"}
 class Table:
     header: list[str]
     rows: list[list[str]]
-
-
-def printable(text: str) -> str:
-    """On one line, and without the characters that steer a terminal."""
-    return "".join(character if character.isprintable() or character in JOINERS else " " for character in text)
 
 
 def _interval(entry: dict[str, float], sign: str = "") -> str:
@@ -84,6 +80,8 @@ def heading(document: dict[str, Any]) -> str:
     partial = " (partial)" * document["partial"]
     if not (protocol := document["protocol"]):
         return f"{document['episodes']:,} episodes{partial}"
+    if "render" not in protocol:
+        return f"A {protocol['benchmark']} on {protocol['robot']}: {document['episodes']:,} attempts by each{partial}"
     return (
         f"{protocol['benchmark']}: {document['episodes']:,} episodes{partial}, {protocol['render']} rendering at "
         f"{protocol['image_size']} px, {protocol['prompts']} prompts, {protocol['execute_steps']} steps a chunk"

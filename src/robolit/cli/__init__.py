@@ -7,11 +7,14 @@ from robolit.errors import RobolitError, unknown
 
 COMMANDS = {
     "demo": ("demo", "See a policy fail when the scene changes, and what LIT and augmentation do about it."),
+    "data check": ("check", "Say what a dataset holds, and whether it can be trained on."),
     "data collect": ("collect", "Record scripted demonstrations on the built-in tabletop."),
     "data replay": ("replay", "Replay LIBERO's demonstrations into a LeRobot dataset."),
     "train": ("train", "Train a policy, or resume its training."),
     "eval": ("evaluate", "Measure a policy's success in a simulator."),
     "compare": ("compare", "Set results side by side, with paired statistics."),
+    "serve": ("serve", "Serve a policy over openpi's WebSocket protocol."),
+    "trial": ("trial", "Compare policies on a robot, blind and in pairs."),
     "push": ("push", "Upload a policy to the Hugging Face Hub."),
 }
 

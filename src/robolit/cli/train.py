@@ -4,12 +4,12 @@ from typing import Annotated, Any
 import tyro
 
 import robolit
-from robolit.cli.common import Json, JsonObject, parse, report
+from robolit.cli.common import Config, Json, JsonObject, flags_in, parse, report, with_config
 from robolit.errors import RobolitError
 from robolit.training.config import TrainConfig
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Options(TrainConfig):
     """Train a policy, both stages in one go. The same command again resumes it."""
 
@@ -17,6 +17,9 @@ class Options(TrainConfig):
     """Changes to the host's own options, such as '{"image_size": 112}'."""
     interface: JsonObject = field(default_factory=dict)
     """Changes to the sizes of the latent interface, such as '{"latents": 16}'."""
+    joints: JsonObject = field(default_factory=dict)
+    """Where names differ, the URDF's joint for each channel, such as '{"motor1": "shoulder_pan"}'."""
+    config: Config = None
     dry_run: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
     """Only print each stage's parameters and estimated memory. It loads no weights."""
     devices: int = 1
@@ -35,7 +38,7 @@ def _estimates(stages: list[Any]) -> str:
 
 
 def main(arguments: list[str]) -> None:
-    flags = {word[2:].split("=")[0].replace("-", "_").removeprefix("no_") for word in arguments if word[:2] == "--"}
+    flags = flags_in(arguments := with_config(Options, arguments))
     parsed = parse(Options, "train", ["--out", "."] * ("dry_run" in flags and "out" not in flags) + arguments)
     # Only those that were typed, so that a preset can set the others.
     options = {field.name: getattr(parsed, field.name) for field in fields(TrainConfig) if field.name in flags}

@@ -9,17 +9,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from robolit.data.dataset import Dataset, Episode, Footage, read_table
+from robolit.data.dataset import Dataset, Episode, Footage
+from robolit.data.metadata import read_table
 from robolit.errors import RobolitError
-
-
-def check_footage(dataset: Dataset) -> None:
-    if not dataset.cameras:
-        raise RobolitError(f"{dataset.root} has no colour camera. Only --recipe blind can train on it.")
-    for episode in dataset.episodes:
-        for footage in episode.footage.values():
-            if not footage.path.is_file():
-                raise RobolitError(f"{footage.path} is missing. Copy or download the dataset again.")
 
 
 def _from_video(footage: Footage, times: list[float], fps: float) -> Iterator[np.ndarray]:
@@ -35,8 +27,8 @@ def _from_video(footage: Footage, times: list[float], fps: float) -> Iterator[np
             yield frame.to_ndarray(format="rgb24")
 
 
-def _from_table(footage: Footage, episode: int, steps: Sequence[int]) -> Iterator[np.ndarray]:
-    table = read_table(footage.path, [footage.key, "frame_index"], filters=[("episode_index", "=", episode)])
+def _from_table(footage: Footage, steps: Sequence[int]) -> Iterator[np.ndarray]:
+    table = read_table(footage.path, [footage.key, "frame_index"], filters=[("episode_index", "=", footage.episode)])
     images = table.sort_by("frame_index")[footage.key]
     for step in steps:
         yield np.array(Image.open(io.BytesIO(images[step]["bytes"].as_py())).convert("RGB"))
@@ -46,9 +38,9 @@ def read_frames(dataset: Dataset, episode: Episode, camera: str, steps: Sequence
     """The frames at the rising `steps` of an episode, one at a time, as (3, height, width) bytes."""
     footage = episode.footage[camera]
     if footage.start is None:
-        frames = _from_table(footage, episode.index, steps)
+        frames = _from_table(footage, steps)
     else:
-        frames = _from_video(footage, [footage.start + step / dataset.video_fps for step in steps], dataset.video_fps)
+        frames = _from_video(footage, [footage.start + step / footage.fps for step in steps], footage.fps)
     try:
         for frame in frames:
             yield torch.from_numpy(frame).permute(2, 0, 1)

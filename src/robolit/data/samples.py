@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 import torch
 
-from robolit.data.dataset import Dataset
+from robolit.data.dataset import Channels, Dataset
 from robolit.data.normalization import Range
 from robolit.method import Batch, Observation, goals_ahead
 
@@ -26,13 +26,18 @@ def held_out_episodes(dataset: Dataset, fraction: float) -> list[int]:
 
 
 class Samples:
-    def __init__(self, dataset: Dataset, horizon: int, held_out: float) -> None:
+    def __init__(self, dataset: Dataset, horizon: int, held_out: float, poses: Channels | None = None) -> None:
+        """The goals are taken from `poses` or, without them, from the state."""
         self.dataset, self.horizon = dataset, horizon
         self.state_range, self.action_range = Range.of(dataset.states), Range.of(dataset.actions)
         self.states = torch.from_numpy(self.state_range.normalize(dataset.states))
         self.actions = torch.from_numpy(self.action_range.normalize(dataset.actions))
+        self.goal_names, self.goal_range, self.poses = [], None, self.states
+        if poses:
+            self.goal_names, self.goal_range = poses.names, Range.of(poses.values)
+            self.poses = torch.from_numpy(self.goal_range.normalize(poses.values))
         lengths = [len(episode.rows) for episode in dataset.episodes]
-        goals, valid = zip(*(goals_ahead(states, horizon) for states in self.states.split(lengths)), strict=True)
+        goals, valid = zip(*(goals_ahead(poses, horizon) for poses in self.poses.split(lengths)), strict=True)
         self.goals, self.goal_valid = torch.cat(goals), torch.cat(valid)
         self.last_rows = dataset.last_rows
         self.held_out_episodes = held_out_episodes(dataset, held_out)
@@ -47,4 +52,5 @@ class Samples:
             action_mask=torch.from_numpy(chunk <= last).to(device),
             goal=self.goals[rows].to(device),
             goal_valid=self.goal_valid[rows].to(device),
+            pose=self.poses[rows].to(device),
         )

@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from robolit.benchmarks.contract import Query
+from robolit.data.limits import Limits
 from robolit.errors import RobolitError, unknown
 from robolit.hub import folder_or_download
-from robolit.method import Observation
+from robolit.method import Guidance, Observation
 from robolit.progress import note
 from robolit.training.checkpoint import Checkpoint
 from robolit.training.run import find_checkpoint
@@ -33,6 +34,7 @@ class TrainedPolicy:
             note(f"{checkpoint.folder} is from step {training['step']:,} of {training['steps']:,}.")
         self.checkpoint, self.card = checkpoint, checkpoint.card
         self.model, self._host = checkpoint.restore()
+        self.blank = torch.zeros(3, *self._host.image_size, dtype=torch.uint8)  # stands for an absent camera
         try:
             self.model.requires_grad_(False).eval().to(device)
         except (RuntimeError, AssertionError) as error:
@@ -46,6 +48,28 @@ class TrainedPolicy:
     def cameras(self) -> tuple[str, ...]:
         """Those that it looks at: none, if it is blind."""
         return tuple(self.card.cameras) if self.model.stage.images else ()
+
+    @property
+    def limits(self) -> Limits:
+        if not self.card.limits:
+            raise RobolitError(
+                f"{self.checkpoint.folder} does not record how far its demonstrations moved. Retrain it."
+            )
+        return self.card.limits
+
+    def require_cameras_left(self, absent: Sequence[str]) -> None:
+        for name in set(absent) - self.card.cameras.keys():
+            raise unknown("camera", name, self.card.cameras)
+        if self.cameras and set(self.cameras) <= set(absent):
+            raise RobolitError(f"The policy needs at least one of its cameras: {', '.join(self.cameras)}.")
+
+    def warm_up(
+        self, absent: Sequence[str] = (), instruction: str = "wait", sizes: Mapping[str, Sequence[int]] | None = None
+    ) -> None:
+        """One prediction on black images. The first is slow, and shows what would fail."""
+        self.require_cameras_left(absent)
+        images = {name: np.zeros((*size, 3), np.uint8) for name, size in {**self.card.cameras, **(sizes or {})}.items()}
+        self.predict({**images, **dict.fromkeys(absent)}, self.card.state_range.low, instruction, seed=0)
 
     def predict(
         self, images: Mapping[str, ArrayLike | None], state: ArrayLike, instruction: str, seed: int | None = None
@@ -62,8 +86,7 @@ class TrainedPolicy:
         frames = [self._frames(query.images) for query in queries]
         images, present = {}, {}
         for name in self.cameras:
-            blank = torch.zeros(3, *self._host.image_size, dtype=torch.uint8)
-            images[name] = torch.stack([found.get(name, blank) for found in frames]).to(self.device)
+            images[name] = torch.stack([found.get(name, self.blank) for found in frames]).to(self.device)
             present[name] = torch.tensor([name in found for found in frames], device=self.device)
         for query in queries:
             if not isinstance(query.instruction, str):
@@ -73,13 +96,13 @@ class TrainedPolicy:
         actions = self.sample(observation, [query.seed for query in queries])
         return self.card.action_range.restore(actions.cpu().numpy())
 
-    def sample(self, observation: Observation, seeds: Sequence[int | None]) -> Tensor:
+    def sample(self, observation: Observation, seeds: Sequence[int | None], guidance: Guidance | None = None) -> Tensor:
         """Normalised actions for an observation that is already normalised and resized."""
         generators = [None if seed is None else torch.Generator().manual_seed(seed) for seed in seeds]
         noise = torch.stack([torch.randn(self._host.noise_shape, generator=generator) for generator in generators])
         bf16 = self.checkpoint.training.get("precision") == "bf16" and self.device.type == "cuda"
         with torch.autocast("cuda", torch.bfloat16) if bf16 else nullcontext():
-            actions = self.model.sample(observation, noise.to(self.device)).float()
+            actions = self.model.sample(observation, noise.to(self.device), guidance=guidance).float()
         if not actions.isfinite().all():
             raise RobolitError("The policy's actions are not finite. Is the state in the units of its dataset?")
         return actions

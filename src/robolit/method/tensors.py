@@ -74,3 +74,4 @@ class Batch:
     action_mask: Tensor  # (batch, horizon), false past the episode's end
     goal: Tensor  # (batch, goal size): the observed state `horizon` steps later, normalised
     goal_valid: Tensor  # (batch,), false where that is past the episode's end
+    pose: Tensor | None = None  # what the goal is now, if that is not the state; only to measure against

@@ -1,10 +1,12 @@
 """All that it takes to rebuild a policy and feed it, apart from its weights."""
 
+import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from robolit.data.limits import Limits
 from robolit.data.normalization import Range
 from robolit.hosts import HostSpec, TrainableHost, host_class
 from robolit.method import RECIPES, InterfaceConfig, Policy, Recipe
@@ -24,11 +26,14 @@ class PolicyCard:
     fps: float
     cameras: dict[str, tuple[int, int]]  # height and width in the dataset
     state_names: list[str]
-    state_range: Range  # the goal's too
+    state_range: Range
     action_range: Range
     origin: dict[str, str]  # the "simulator" and "render" of simulated data
     instructions: list[str]  # those trained on, for simulated data
     lora_rank: int = 0
+    goal_names: tuple[str, ...] = ()  # and their range, where the goal is not the state
+    goal_range: Range | None = None
+    limits: Limits | None = None
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "PolicyCard":
@@ -37,11 +42,18 @@ class PolicyCard:
             "cameras": {name: tuple(size) for name, size in stored["cameras"].items()},
             "state_range": Range(**stored["state_range"]),
             "action_range": Range(**stored["action_range"]),
+            "goal_names": tuple(stored.get("goal_names", ())),
+            "goal_range": Range(**stored["goal_range"]) if "goal_range" in stored else None,
+            "limits": Limits(**stored["limits"]) if "limits" in stored else None,
         }
         return cls(**stored | typed)
 
     def to_json(self) -> dict[str, Any]:
         return settled(self) | {"interface": asdict(self.interface)}
+
+    def identity(self) -> dict[str, Any]:
+        """As stored JSON. The limits follow from the dataset, and take no part in training."""
+        return json.loads(json.dumps(replace(self, limits=None).to_json()))
 
     @property
     def stages(self) -> Recipe:
@@ -58,4 +70,4 @@ class PolicyCard:
         if start:
             start(host)
         adapted = add_lora(host, self.lora_rank) if self.lora_rank else []
-        return Policy(host, self.stages, self.interface, goal_size=state_size, fixed=adapted), host
+        return Policy(host, self.stages, self.interface, len(self.goal_names) or state_size, fixed=adapted), host

@@ -4,11 +4,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from robolit.data.config import DataOptions
 
-@dataclass(frozen=True)
-class TrainConfig:
-    data: str
-    """A LeRobot v3.0 dataset: a folder or a Hub id."""
+
+@dataclass(frozen=True, kw_only=True)
+class TrainConfig(DataOptions):
+    data: tuple[str, ...]
+    """LeRobot datasets, v2.1 or v3.0, of one robot: folders or Hub ids."""
     out: Path
     """The run's folder. Giving the same options again resumes it."""
     host: str = "compact"
@@ -31,8 +33,6 @@ class TrainConfig:
     """Train the backbone in Stage 2, as the paper does. It is slow on a CPU."""
     lora_rank: int = 0
     """Train the backbone in Stage 2 through LoRA adapters of this rank, at --lr. 0 adds none."""
-    goal: Literal["pose", "joints"] = "pose"
-    """What the dataset's state holds. The goal is that state, one horizon later."""
     horizon: int | None = None
     """Actions in a chunk. Default: the host's, about one second's."""
     execute_steps: int | None = None

@@ -18,7 +18,9 @@ def measure(policy: Policy, batches: Iterable[Batch]) -> dict[str, float]:
         output = policy(batch)
         terms["action_loss"].append((output.parts["action"].item(), int(batch.action_mask.sum())))
         if output.decoded_goal is not None and (goals := int(batch.goal_valid.sum())):
-            copied = pose_loss(batch.observation.state, batch.goal, batch.goal_valid)
+            copied = pose_loss(
+                batch.observation.state if batch.pose is None else batch.pose, batch.goal, batch.goal_valid
+            )
             terms["pose_error"].append((output.parts["pose"].item(), goals))
             terms["copy_state_error"].append((copied.item(), goals))
     return {name: sum(v * n for v, n in pairs) / sum(n for _, n in pairs) for name, pairs in terms.items()}

@@ -14,7 +14,7 @@ from torch import Tensor
 from robolit.data.augment import RANGES, apply_jitter, augment, draw_jitter
 from robolit.data.dataset import Dataset, Episode
 from robolit.data.frame_cache import GB, FrameCache
-from robolit.data.frames import check_footage, read_frames
+from robolit.data.frames import read_frames
 from robolit.errors import RobolitError
 from robolit.hosts import FrameEncoder, TrainableHost
 from robolit.method import Batch
@@ -28,14 +28,14 @@ ENCODING_BATCH = 32
 
 class Images:
     def __init__(self, dataset: Dataset, host: TrainableHost, augmented: bool, features: bool, stride: int) -> None:
-        check_footage(dataset)
         self.dataset, self.host, self.augmented, self.stride = dataset, host, augmented, stride
         self.encoder = host.frame_encoder() if features else None
         self._key = (type(host).__qualname__, host.image_size, RANGES)
         self._last_rows = dataset.last_rows
         # Frames that the host would only enlarge are kept as they are.
         first, *others = dict.fromkeys(dataset.cameras.values())
-        self._own_size = first if not others and math.prod(first) < math.prod(host.image_size) else None
+        sizes_differ = others or dataset.sizes_vary
+        self._own_size = first if not sizes_differ and math.prod(first) < math.prod(host.image_size) else None
         self.caches = self._caches()
         self.rows = self.caches[0].rows
 
@@ -68,13 +68,7 @@ class Images:
     def _stored_frames(self, episode: Episode, camera: str, steps: range) -> Tensor:
         if not self._own_size:
             return self._frames(episode, camera, steps)[:, None]
-        frames = torch.stack(list(read_frames(self.dataset, episode, camera, steps)))
-        if frames.shape[-2:] != self._own_size:
-            raise RobolitError(
-                f"{episode.footage[camera].path} is {frames.shape[-2]} by {frames.shape[-1]}, "
-                f"but meta/info.json says {self._own_size[0]} by {self._own_size[1]}."
-            )
-        return frames[:, None]
+        return torch.stack(list(read_frames(self.dataset, episode, camera, steps)))[:, None]
 
     def _features(self, episode: Episode, camera: str, steps: range, augmented: bool) -> Tensor:
         assert self.encoder

@@ -14,6 +14,9 @@ NORMALIZATION = {"VISUAL": "IDENTITY", "STATE": "QUANTILES", "ACTION": "QUANTILE
 
 def lerobot_config(card: PolicyCard) -> dict[str, Any]:
     cameras = {IMAGES + name: {"type": "VISUAL", "shape": [3, *size]} for name, size in card.cameras.items()}
+    # With their names, LeRobot puts a robot's motors in the order that was trained.
+    names = card.limits.names if card.limits else []
+    motors = names if all(name.endswith((".pos", ".vel")) for name in names) else []
     return {
         "type": POLICY_TYPE,
         "input_features": cameras | {STATE: {"type": "STATE", "shape": [len(card.state_range.low)]}},
@@ -22,7 +25,7 @@ def lerobot_config(card: PolicyCard) -> dict[str, Any]:
         "chunk_size": card.horizon,
         "n_action_steps": card.execute_steps,
         "push_to_hub": False,
-    }
+    } | ({"action_feature_names": motors} if motors else {})
 
 
 def processors(card: PolicyCard, device: str) -> tuple[Any, Any]:

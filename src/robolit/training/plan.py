@@ -5,10 +5,12 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from robolit.data.dataset import Dataset
+from robolit.data.limits import Limits
 from robolit.data.samples import Samples
 from robolit.errors import RobolitError, require_at_least, require_extra, unknown
 from robolit.hosts import Size, TrainableHost, host_class
 from robolit.method import RECIPES
+from robolit.options import check_types
 from robolit.training.card import PolicyCard
 from robolit.training.config import TrainConfig
 
@@ -87,10 +89,7 @@ def check_config(config: TrainConfig) -> None:
         raise RobolitError(f"The recipe {config.recipe} has no Stage 1, so it cannot use --from-stage1.")
     if (config.train_backbone or config.lora_rank) and config.cache == "features":
         raise RobolitError("The features of a backbone that is being trained cannot be cached. Drop --cache.")
-    for name, hint in get_type_hints(TrainConfig).items():
-        for literal in (part for part in (hint, *get_args(hint)) if get_origin(part) is Literal):
-            if getattr(config, name) not in (*get_args(literal), getattr(TrainConfig, name)):
-                raise unknown(name, getattr(config, name), get_args(literal))
+    check_types(config)
     if config.tracker:
         require_extra(config.tracker, config.tracker)
     if config.lora_rank:
@@ -120,14 +119,8 @@ def _changed(kind: str, defaults: dict[str, Any], changes: dict[str, Any]) -> di
     return defaults | changes
 
 
-def horizon_for(config: TrainConfig, size: Size, dataset: Dataset) -> int:
-    horizon = config.horizon or max(1, round(size.horizon_seconds * dataset.fps))
-    if (longest := max(len(episode.rows) for episode in dataset.episodes)) <= horizon:
-        raise RobolitError(
-            f"No episode is longer than the horizon of {horizon} steps, so none has a goal. "
-            f"Pass a --horizon below {longest}."
-        )
-    return horizon
+def horizon_for(config: TrainConfig, dataset: Dataset) -> int:
+    return config.horizon or max(1, round(size_for(config, dataset).horizon_seconds * dataset.fps))
 
 
 def make_card(config: TrainConfig, size: Size, samples: Samples) -> PolicyCard:
@@ -157,6 +150,9 @@ def make_card(config: TrainConfig, size: Size, samples: Samples) -> PolicyCard:
         origin=dataset.origin,
         instructions=sorted(set(dataset.instructions)) if dataset.origin else [],
         lora_rank=config.lora_rank,
+        goal_names=tuple(samples.goal_names),
+        goal_range=samples.goal_range,
+        limits=Limits.of(dataset),
     )
 
 

@@ -1,6 +1,5 @@
 """Weights that a new run takes over: another run's Stage 1, or a post-trained host."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -40,7 +39,7 @@ def stage1_of(source: str | Path, card: PolicyCard, held_out: list[int]) -> Chec
     if theirs.stages.stage1 != card.stages.stage1:
         raise RobolitError(f"{source} is a {theirs.recipe} run, whose Stage 1 is not that of {card.recipe}.")
     ours = replace(card, recipe=theirs.recipe, show_language=theirs.show_language)
-    changed = differences(checkpoint.description["policy"], json.loads(json.dumps(ours.to_json())))
+    changed = differences(theirs.identity(), ours.identity())
     if not set(held_out) <= set(checkpoint.training["held_out_episodes"]):
         changed.append("it trained on episodes that this run holds out")
     if changed:

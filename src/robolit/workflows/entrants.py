@@ -55,11 +55,9 @@ def _weights_id(folder: Path) -> str:
     return digest(hashes)
 
 
-def _ours(policy: TrainedPolicy, config: EvalConfig) -> Entrant:
+def identity_of(policy: TrainedPolicy) -> dict[str, Any]:
     card, training = policy.card, policy.checkpoint.training
-    if (config.execute_steps or 0) > card.horizon:
-        raise RobolitError(f"--execute-steps is {config.execute_steps}, but a chunk has {card.horizon} actions.")
-    identity = {
+    return {
         "name": card.recipe + "+language" * card.show_language + "+augment" * training["augment"],
         "id": digest(policy.checkpoint.description),
         "family": digest([training["family"], training["step"]]),
@@ -70,9 +68,15 @@ def _ours(policy: TrainedPolicy, config: EvalConfig) -> Entrant:
         "trained_execute_steps": card.execute_steps,
         "seen_axes": list(IMITATED_AXES) if training["augment"] else [],
     }
+
+
+def _ours(policy: TrainedPolicy, config: EvalConfig) -> Entrant:
+    card = policy.card
+    if (config.execute_steps or 0) > card.horizon:
+        raise RobolitError(f"--execute-steps is {config.execute_steps}, but a chunk has {card.horizon} actions.")
     return Entrant(
         policy.predict_batch,
-        identity,
+        identity_of(policy),
         policy.cameras,
         config.execute_steps or card.execute_steps,
         image_size=next(iter(card.cameras.values()), None),

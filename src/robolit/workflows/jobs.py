@@ -9,6 +9,7 @@ import robolit
 from robolit.benchmarks.pool import WorkerPool
 from robolit.benchmarks.worker import WorkerCrash, available_cores
 from robolit.errors import RobolitError
+from robolit.options import as_words
 from robolit.progress import note
 
 FUNCTIONS = {"data collect": "collect", "train": "train", "eval": "evaluate", "compare": "compare"}
@@ -24,14 +25,7 @@ class Step:
 
     @property
     def command(self) -> str:
-        words: list[Any] = ["robolit", *self.name.split(), *self.arguments]
-        for name, value in self.options.items():
-            flag = name.replace("_", "-")
-            if isinstance(value, bool):
-                words.append(f"--{'' if value else 'no-'}{flag}")
-            else:
-                words += [f"--{flag}", *(value if isinstance(value, tuple) else [value])]
-        return shlex.join(map(str, words))
+        return shlex.join(["robolit", *self.name.split(), *map(str, self.arguments), *as_words(self.options)])
 
     def perform(self) -> Any:
         recorded = {"command": self.command} if self.name == "eval" else {}

@@ -13,12 +13,11 @@ import torch
 from accelerate import Accelerator, InitProcessGroupKwargs, init_empty_weights
 from accelerate.utils import parse_flag_from_env, patch_environment
 
-from robolit.data.dataset import open_dataset
-from robolit.data.goals import check_goal
 from robolit.data.samples import Samples
+from robolit.data.survey import Sources, listed, survey
 from robolit.errors import RobolitError, require_at_least
 from robolit.hosts import Size, TrainableHost
-from robolit.method import Policy
+from robolit.method import RECIPES, Policy
 from robolit.progress import note, send_to
 from robolit.provenance import library_versions
 from robolit.storage import claim, digest
@@ -55,21 +54,29 @@ class _Job:
     samples: Samples
     card: PolicyCard
     stage1: Checkpoint | None
+    remarks: list[str]
 
     @classmethod
-    def of(cls, data: str | Path, out: str | Path, options: dict[str, Any]) -> "_Job":
-        config = TrainConfig(str(data), Path(out).expanduser(), **with_preset(options))
+    def of(cls, data: Sources, out: str | Path, options: dict[str, Any], dry: bool = False) -> "_Job":
+        config = TrainConfig(data=tuple(map(str, listed(data))), out=Path(out).expanduser(), **with_preset(options))
         check_config(config)
-        dataset = open_dataset(data)
-        check_goal(dataset, config.goal)
+        with_images = RECIPES[config.recipe].stage2.images and not dry
+        found = survey(data, config, partial(horizon_for, config), with_images)
+        found.findings.require_none()
+        assert found.dataset and found.goal
+        dataset = found.for_training() if with_images else found.dataset
         size = size_for(config, dataset)
-        samples = Samples(dataset, horizon_for(config, size, dataset), config.held_out)
+        samples = Samples(dataset, horizon_for(config, dataset), config.held_out, found.goal.channels)
+        remarks = [
+            *(f"Warning: {warning}" for warning in found.findings.warnings),
+            f"The goal is {found.goal.description}.",
+        ]
         card, stage1 = make_card(config, size, samples), None
         if config.from_stage1:
             held_out = [dataset.episodes[position].index for position in samples.held_out_episodes]
             stage1 = stage1_of(config.from_stage1, card, held_out)
             config = replace(config, stage1_steps=stage1.training["step"])
-        return cls(config, size, samples, card, stage1)
+        return cls(config, size, samples, card, stage1, remarks)
 
     def build(self, source: str | None = None) -> tuple[Policy, TrainableHost]:
         try:
@@ -78,10 +85,10 @@ class _Job:
             raise RobolitError(f"The host could not be built: {error}") from None
 
 
-def dry_run(data: str | Path, devices: int = 1, **options: Any) -> list[StageEstimate]:
+def dry_run(data: Sources, devices: int = 1, **options: Any) -> list[StageEstimate]:
     """Each stage's parameters, and its memory on each of `devices` GPUs. It loads no weights and writes nothing."""
     require_at_least(1, devices=devices)
-    job = _Job.of(data, options.pop("out", ""), options)
+    job = _Job.of(data, options.pop("out", ""), options, dry=True)
     plan = make_plan(job.config, job.size, job.samples.dataset, on_cpu=False)
     layout = Layout.of(job.config, job.size, devices, has_bf16=True)
     with init_empty_weights():
@@ -117,7 +124,7 @@ def _accelerator(config: TrainConfig) -> Accelerator:
     return Accelerator(cpu=cpu, log_with=config.tracker, project_dir=config.out, kwargs_handlers=handlers)
 
 
-def train(data: str | Path, out: str | Path, **options: Any) -> TrainResult:
+def train(data: Sources, out: str | Path, **options: Any) -> TrainResult:
     """Trains a policy in the folder `out`, or resumes it. The options are the fields of `TrainConfig`."""
     job = _Job.of(data, out, options | ({"fsdp": True} if parse_flag_from_env("ACCELERATE_USE_FSDP") else {}))
     if parse_flag_from_env("ACCELERATE_USE_DEEPSPEED"):
@@ -145,6 +152,8 @@ def _train(job: _Job) -> TrainResult:
         f"frames at {dataset.fps:g} Hz, cameras: {', '.join(dataset.cameras) or 'none'}. "
         f"Horizon {card.horizon}, recipe {card.recipe}, on {device}{several}."
     )
+    for remark in job.remarks:
+        note(remark)
 
     # All that can be refused is tried before the folder is made, and before Stage 1 spends its time.
     torch.manual_seed(plan.seed)
@@ -162,7 +171,7 @@ def _train(job: _Job) -> TrainResult:
         "format_version": FORMAT_VERSION,
         "dataset": dataset.fingerprint,
         "plan": settled(plan),
-        "policy": card.to_json(),
+        "policy": card.identity(),
         "stage1_from": stage1.training["run"] if stage1 else None,
     }
     run_id = digest(identity)

@@ -1,0 +1,35 @@
+"""How a dataset is to be read: options of `robolit train` and `robolit data check`. Imports nothing heavy."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataOptions:
+    cameras: tuple[str, ...] = ()
+    """Use only these. Default: every colour camera."""
+    state: tuple[str, ...] = ()
+    """The features that make up the state. Default: observation.state, or else all observation.state.*."""
+    action: tuple[str, ...] = ()
+    """The same for the action. Default: action, or else all action.*."""
+    instruction: str | None = None
+    """For the episodes that have none."""
+    goal: Literal["pose", "joints"] = "pose"
+    """The goal is where the robot is one horizon later: its end-effector pose, or, with joints, its whole state."""
+    pose: tuple[str, ...] = ()
+    """Each arm's position and rotation, as FEATURE, FEATURE[0:7] or POSITION+ROTATION. Default: found by name."""
+    rotation: str | None = None
+    """The pose's form: axis-angle, quat-xyzw, quat-wxyz, 6d, or euler-xyz with any axes (capitals turn with it)."""
+    gripper: tuple[str, ...] = ()
+    """What joins the pose in the goal, as FEATURE or FEATURE[6:7]. Default: channels named like a gripper."""
+    units: Literal["radians", "degrees", "normalized"] | None = None
+    """Of the pose's angles, or of the joints. normalized is LeRobot's -100 to 100, and needs --calibration."""
+    urdf: Path | None = None
+    """Compute the pose from the joints, with this robot's kinematics."""
+    calibration: tuple[Path, ...] = ()
+    """LeRobot's calibration file of each arm, in the state's order."""
+    joints: dict[str, Any] = field(default_factory=dict)
+    """Where names differ: the URDF's joint for each of the state's channels."""
+    tip: tuple[str, ...] = ()
+    """The URDF's link whose pose is wanted. Default: the end of the arm."""

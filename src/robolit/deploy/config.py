@@ -1,0 +1,24 @@
+"""The options of `robolit trial`. Light to import, since --help reads it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialConfig:
+    out: Path
+    """The results folder. The same command resumes it."""
+    tasks: tuple[str, ...]
+    """The instructions, each in quotes."""
+    conditions: tuple[str, ...] = ("as-trained", "lighting", "camera", "distractors")
+    """The ways in which you will set the scene. Any names will do."""
+    episodes: int = 5
+    """Scenes for each task in each condition. Every policy attempts each."""
+    seconds: float = 30.0
+    """The most that an attempt may take, in the robot's steps."""
+    absent: tuple[str, ...] = ()
+    """Cameras that the policies must do without."""
+    limit_scale: float = 1.0
+    """A multiple of the largest step, and the largest gap between command and state, in the demonstrations."""
+    device: str | None = None
+    """Default: a GPU if there is one."""

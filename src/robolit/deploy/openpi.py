@@ -1,0 +1,72 @@
+"""openpi's messages: MessagePack maps, with NumPy arrays as tagged maps of bytes."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import msgpack
+import numpy as np
+
+from robolit.benchmarks.contract import Query
+from robolit.errors import RobolitError, unknown
+
+KEYS = ("images", "state", "prompt", "seed")
+FLAT_KEY = re.compile(r"observation[/.](?:images[/.])?(.+)")
+MAX_ITEMS = 4096  # in a list or a map; arrays travel as bytes
+
+
+def _tagged(array: np.ndarray) -> dict[bytes, Any]:
+    return {b"__ndarray__": True, b"dtype": array.dtype.str, b"shape": array.shape, b"data": array.tobytes()}
+
+
+def _untagged(found: dict[Any, Any]) -> Any:
+    if b"__ndarray__" in found:
+        # frombuffer refuses arrays of objects, which would be raw pointers.
+        array = np.frombuffer(found[b"data"], found[b"dtype"]).reshape(found[b"shape"])
+        return array if array.ndim else array.item()
+    return found[b"data"] if b"__npgeneric__" in found else found
+
+
+def pack(document: Mapping[str, Any]) -> bytes:
+    return msgpack.packb(document, default=_tagged)
+
+
+def unpack(message: bytes | str) -> dict[Any, Any]:
+    try:
+        document = msgpack.unpackb(message, object_hook=_untagged, max_array_len=MAX_ITEMS, max_map_len=MAX_ITEMS)
+    except (ValueError, TypeError, KeyError, SyntaxError) as error:
+        raise RobolitError(f"The message is not openpi's MessagePack: {error!r:.200}") from None
+    if not isinstance(document, dict):
+        raise RobolitError(f"The message must be a map with the keys {', '.join(KEYS)}.")
+    return document
+
+
+def _channels_last(camera: str, image: Any) -> np.ndarray:
+    if not isinstance(image, np.ndarray):
+        raise RobolitError(f"The image from {camera} must be an array. For a camera that is gone, serve with --absent.")
+    # openpi's ALOHA clients put the channels first.
+    return np.moveaxis(image, 0, 2) if image.ndim == 3 and image.shape[0] == 3 != image.shape[2] else image
+
+
+def read_query(message: bytes | str, rename: Mapping[str, str], prompt: str | None) -> Query:
+    """Takes `images` and `state`, or flat keys such as `observation/state` and `observation/wrist`."""
+    document = unpack(message)
+    if not isinstance(document.setdefault("images", {}), dict):
+        raise RobolitError("images must map each camera's name to its image.")
+    parts = [*document["images"].items(), *([("state", document["state"])] if "state" in document else [])]
+    for key in document:
+        if flat := FLAT_KEY.fullmatch(str(key)):
+            parts.append((flat[1], document[key]))
+        elif key not in KEYS:
+            raise unknown("key", key, KEYS)
+    named = {rename.get(name, name): value for name, value in parts}
+    if len(named) < len(parts):
+        raise RobolitError("The message gives the state, or one camera's image, twice.")
+    if "state" not in named:
+        raise RobolitError("The message has no state.")
+    if (instruction := document.get("prompt", prompt)) is None:
+        raise RobolitError("The message has no prompt. Send one, or serve with --prompt.")
+    seed, state = document.get("seed"), named.pop("state")
+    if seed is not None and (type(seed) is not int or seed < 0):
+        raise RobolitError(f"The seed must be a whole number from 0, not {seed!r:.40}.")
+    return Query({name: _channels_last(name, image) for name, image in named.items()}, state, instruction, seed)

@@ -1,0 +1,133 @@
+"""A policy behind openpi's WebSocket protocol."""
+
+import hmac
+import ipaddress
+import os
+import socket
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from http import HTTPStatus
+from pathlib import Path
+from threading import Thread
+from typing import Any
+
+from robolit.deploy.trained import TrainedPolicy, load
+from robolit.errors import RobolitError, require_extra, unknown
+from robolit.progress import note
+from robolit.text import printable
+
+TOKEN = "ROBOLIT_TOKEN"
+MIN_TOKEN_LENGTH = 16
+MAX_MESSAGE_MB = 32
+# A message must be received before it can be answered. Past this size the connection is closed, with the reason.
+MAX_RECEIVED_MB = 128
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    port: int
+
+
+class _Service:
+    def __init__(
+        self, policy: TrainedPolicy, absent: Sequence[str], rename: Mapping[str, str], prompt: str | None
+    ) -> None:
+        self._policy, self._absent, self._rename, self._prompt = policy, dict.fromkeys(absent), rename, prompt
+        for name in set(rename.values()) - {*policy.card.cameras, "state"}:
+            raise unknown("camera", name, policy.card.cameras)
+        # One thread for all clients: each thread that calls torch keeps a pool of its own.
+        self.worker = ThreadPoolExecutor(1)
+        self.worker.submit(policy.warm_up, absent).result()
+
+    def _metadata(self) -> dict[str, Any]:
+        card = self._policy.card
+        return {
+            "cameras": {name: card.cameras[name] for name in self._policy.cameras if name not in self._absent},
+            "state": card.state_names,
+            "action": card.limits.names if card.limits else None,
+            **{name: getattr(card, name) for name in ("horizon", "execute_steps", "fps")},
+        }
+
+    def _answer(self, message: bytes | str) -> bytes | str:
+        """Text, to an openpi client, is an error."""
+        from robolit.deploy import openpi
+
+        try:
+            if len(message) > MAX_MESSAGE_MB * 2**20:
+                raise RobolitError(f"The message is over {MAX_MESSAGE_MB} MB. Send smaller images.")
+            query = openpi.read_query(message, self._rename, self._prompt)
+            query, start = replace(query, images={**query.images, **self._absent}), time.perf_counter()
+            (actions,) = self.worker.submit(self._policy.predict_batch, [query]).result()
+            return openpi.pack({"actions": actions, "server_timing": {"infer_ms": 1e3 * (time.perf_counter() - start)}})
+        except Exception as error:  # Whatever one request does, the robot's next one is answered.
+            reason = printable(str(error) if isinstance(error, RobolitError) else repr(error))[:1000]
+            note(f"Refused a request: {reason}")
+            return reason
+
+    def attend(self, connection: Any) -> None:
+        from websockets.exceptions import ConnectionClosed
+
+        from robolit.deploy import openpi
+
+        with suppress(ConnectionClosed):
+            connection.send(openpi.pack(self._metadata()))
+            for message in connection:
+                connection.send(self._answer(message))
+
+
+def _address(bind: str, port: int, token: str | None) -> tuple[socket.AddressFamily, str]:
+    try:
+        address = ipaddress.ip_address("127.0.0.1" if bind == "localhost" else bind)
+    except ValueError:
+        raise RobolitError(f"--bind takes an IP address of this machine, such as 127.0.0.1, not {bind!r}.") from None
+    if not 0 <= port < 2**16:
+        raise RobolitError(f"--port must be from 0 to 65535, not {port}.")
+    if token and not (len(token) >= MIN_TOKEN_LENGTH and all("!" <= character <= "~" for character in token)):
+        raise RobolitError(f"The token must be at least {MIN_TOKEN_LENGTH} ASCII characters, without spaces.")
+    if not (address.is_loopback or token):
+        raise RobolitError(f"Other machines can reach {bind}. Set {TOKEN} to a secret; clients give it as api_key.")
+    return socket.AF_INET6 if address.version == 6 else socket.AF_INET, str(address)
+
+
+@contextmanager
+def serve(
+    run: str | Path,
+    *,
+    bind: str = "127.0.0.1",
+    port: int = 8000,
+    token: str | None = None,
+    absent: Sequence[str] = (),
+    rename: Mapping[str, str] | None = None,
+    prompt: str | None = None,
+    checkpoint: int | None = None,
+    device: str | None = None,
+) -> Iterator[Server]:
+    """Serves while the `with` block lasts. The token defaults to ROBOLIT_TOKEN, and port 0 takes a free one."""
+    require_extra("serve", "websockets", "msgpack")
+    from websockets.sync import server as websockets
+
+    token = token or os.environ.get(TOKEN)
+    family, host = _address(bind, port, token)
+    service = _Service(load(run, checkpoint=checkpoint, device=device), absent, rename or {}, prompt)
+
+    def admit(connection: Any, request: Any) -> Any:
+        given = ",".join(request.headers.get_all("Authorization")).encode(errors="replace")
+        if token and not hmac.compare_digest(given, f"Api-Key {token}".encode()):
+            return connection.respond(HTTPStatus.UNAUTHORIZED, "Give the server's token as api_key.\n")
+        return None
+
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise RobolitError(f"Cannot listen on {bind}, port {port}: {error.strerror}. Try another --port.") from None
+    # Only browsers send an Origin, and a web page has no business with a robot's policy.
+    limits = {"origins": [None], "max_size": MAX_RECEIVED_MB * 2**20, "max_queue": 1, "compression": None}
+    options: dict[str, Any] = {"sock": listener, "process_request": admit, **limits}
+    with service.worker, websockets.serve(service.attend, **options) as server:
+        port = listener.getsockname()[1]
+        Thread(target=server.serve_forever, daemon=True).start()
+        yield Server(f"ws://{f'[{host}]' if ':' in host else host}:{port}", port)

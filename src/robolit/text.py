@@ -1,0 +1,13 @@
+"""Users' text, made safe to show."""
+
+JOINERS = "\u200c\u200d"  # Invisible, but part of Persian words and of emoji.
+
+
+def printable(text: str) -> str:
+    """On one line, and without the characters that steer a terminal."""
+    return "".join(character if character.isprintable() or character in JOINERS else " " for character in text)
+
+
+def spelling(name: str) -> str:
+    """What two ways of writing one name have in common."""
+    return name.casefold().replace("_", " ").rstrip(".")

@@ -1,0 +1,34 @@
+import pytest
+
+from robolit.cli import main
+from robolit.cli.common import parse, with_config
+from robolit.cli.train import Options
+
+YAML = (
+    "# mine\ndata: [a, b]\nout: runs/é\nlr: 1e-4\nsteps: 2e4\nbatch-size: 010\naugment: no\nhost_options: {x: 1e-2}\n"
+)
+JSON = '{"data": ["a", "b"], "out": "runs/é", "lr": 1e-4, "steps": 2e4, "batch-size": 10,\n"augment": false, "host_options": {"x": 0.01}}'
+
+
+@pytest.mark.parametrize(("name", "text"), [("a.yaml", YAML), ("a.json", JSON)])
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
+def test_a_file_as_people_save_it_sets_what_flags_do_not(tmp_path, name, text, encoding, newline):
+    (path := tmp_path / name).write_text(text, encoding, newline=newline)
+    found = parse(Options, "train", with_config(Options, ["--config", str(path), "--out", "there"]))
+    assert (found.lr, found.steps, found.batch_size, found.augment) == (1e-4, 20_000, 10, False)
+    assert (list(found.data), str(found.out), found.host_options) == (["a", "b"], "there", {"x": 0.01})
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("bach_size: 3", "'bach_size'. Did you mean batch_size?"),
+        ("steps: 3\nsteps: 4", "sets steps twice"),
+        ("augment: sometimes", "augment cannot be"),
+        ("steps: [", "not valid YAML"),
+        ("", "must hold options"),
+    ],
+)
+def test_a_bad_file_is_named(tmp_path, capsys, text, message):
+    (path := tmp_path / "a.yaml").write_text(text)
+    assert main(["train", "--config", str(path)]) == 2 and message in capsys.readouterr().err
