@@ -46,9 +46,7 @@ def latency(url):
                 job()
                 times[name].append(1e3 * (time.perf_counter() - start))
     direct, served = map(statistics.median, times.values())
-    print(
-        f"{len(images)} images {HEIGHT} high: predict {direct:.1f} ms, served {served:.1f} ms, adds {served - direct:.1f} ms"
-    )
+    print(f"{HEIGHT} px high: predict {direct:.1f} ms, served {served:.1f} ms, adds {served - direct:.1f} ms")
 
 
 def soak(url, server):

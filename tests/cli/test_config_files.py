@@ -7,7 +7,8 @@ from robolit.cli.train import Options
 YAML = (
     "# mine\ndata: [a, b]\nout: runs/é\nlr: 1e-4\nsteps: 2e4\nbatch-size: 010\naugment: no\nhost_options: {x: 1e-2}\n"
 )
-JSON = '{"data": ["a", "b"], "out": "runs/é", "lr": 1e-4, "steps": 2e4, "batch-size": 10,\n"augment": false, "host_options": {"x": 0.01}}'
+JSON = """{"data": ["a", "b"], "out": "runs/é", "lr": 1e-4, "steps": 2e4, "batch-size": 10,
+"augment": false, "host_options": {"x": 0.01}}"""
 
 
 @pytest.mark.parametrize(("name", "text"), [("a.yaml", YAML), ("a.json", JSON)])

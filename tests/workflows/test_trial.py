@@ -1,6 +1,7 @@
 import json
 import os
 from collections import Counter
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -63,7 +64,7 @@ def test_the_order_is_paired_and_cannot_be_guessed():
         assert (first.task, first.condition, first.scene) == (second.task, second.condition, second.scene)
     assert len({(x.task, x.condition, x.scene) for _, x in order}) == 400
     leaders = [policy for policy, _ in order[::2]]
-    assert all(70 < count < 130 for count in Counter(zip(leaders, leaders[1:], strict=False)).values())
+    assert all(70 < count < 130 for count in Counter(pairwise(leaders)).values())
 
 
 def test_it_resumes_after_ctrl_c_with_the_arm_held_and_never_oversteps(runs, tmp_path):
@@ -114,7 +115,7 @@ def test_a_person_at_the_terminal_learns_nothing_of_the_policies(runs, tmp_path,
     keyboard, keys = os.pipe()
     os.write(keys, b"\r\n" + b"\n\nwhat\nS\r\n" + b"\n\nf\n")
     os.close(keys)
-    with open(keyboard) as stdin:
+    with os.fdopen(keyboard) as stdin:
         monkeypatch.setattr("sys.stdin", stdin)
         flags = ["--robot.type", "test_follower", "--tasks", "pick", "--conditions", "dusk", "--episodes", "1"]
         assert main(["trial", *map(str, runs), "--out", str(tmp_path / "t"), *flags]) == 0

@@ -71,7 +71,7 @@ def _check_camera(dataset: Dataset, meta: Metadata, camera: str, key: str, findi
         )
     if short:
         findings.errors.append(
-            f"The video of {camera} is shorter than its episodes {some(index for index, _ in short)}: see {short[0][1]}."
+            f"The video of {camera} is shorter than its episodes {some(index for index, _ in short)}: {short[0][1]}."
         )
 
 
@@ -94,7 +94,8 @@ def _stored_statistics(dataset: Dataset, meta: Metadata) -> list[tuple[Any, slic
 def check_statistics(dataset: Dataset, meta: Metadata, findings: Findings) -> None:
     measures: dict[str, Any] = {"min": np.min, "max": np.max, "mean": np.mean, "std": np.std}
     measures |= {name: lambda x, axis, q=q: np.quantile(x, q, axis) for name, q in (("q01", 0.01), ("q99", 0.99))}
-    ignored, wrong = "robolit computes its own, but other tools would use them.", defaultdict(dict)
+    ignored = "robolit computes its own, but other tools would use them."
+    wrong: dict[str, dict[str, bool]] = defaultdict(dict)
     try:
         statistics = _stored_statistics(dataset, meta)
         for key in dataset.state_keys + dataset.action_keys:

@@ -1,4 +1,4 @@
-"""Format v2.1 to v3.0, by LeRobot's own converter, which works in place, pushes by default, and may delete its input."""
+"""Format v2.1 to v3.0, by LeRobot's converter, which works in place, pushes by default, and may delete its input."""
 
 import io
 import logging

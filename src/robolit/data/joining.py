@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from robolit.data.dataset import Channels, Dataset
+from robolit.data.dataset import Channels, Dataset, Episode
 from robolit.errors import RobolitError
 from robolit.storage import digest
 
@@ -29,9 +29,9 @@ def _require_alike(first: Dataset, other: Dataset) -> None:
         ("action", first.action_names, other.action_names),
     ):
         pairs |= {} if _in_order(theirs, ours) else {f"{part}'s channels": (ours, theirs)}
-    for what, (ours, theirs) in pairs.items():
-        if ours != theirs:
-            raise RobolitError(f"{first.root} and {other.root} differ in their {what}: {ours} and {theirs}.")
+    for what, (one, another) in pairs.items():
+        if one != another:
+            raise RobolitError(f"{first.root} and {other.root} differ in their {what}: {one} and {another}.")
 
 
 def join(datasets: list[Dataset]) -> Dataset:
@@ -43,7 +43,7 @@ def join(datasets: list[Dataset]) -> Dataset:
         raise RobolitError("The same dataset is named twice, so its held-out episodes would be trained on.")
     for other in others:
         _require_alike(first, other)
-    episodes, rows = [], 0
+    episodes, rows = list[Episode](), 0
     for episode in (episode for dataset in datasets for episode in dataset.episodes):
         episodes.append(replace(episode, index=len(episodes), rows=range(rows, rows := rows + len(episode.rows))))
 

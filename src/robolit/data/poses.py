@@ -158,13 +158,13 @@ def stored_poses(dataset: Dataset, options: DataOptions) -> list[StoredPose]:
     observed = [key for key in dataset.features if key in dataset.state_keys or key.startswith("observation.")]
     observed = [key for key in observed if not is_rate(key) and not re.search("environment|object|cam|imu|base", key)]
     for keys in ([key for key in dataset.state_keys if key in observed], observed):
-        channels = [
+        spelled = [
             (words(f"{key} {name}"), name, values)
             for key in keys
             for name, values in zip(dataset.features[key].names, dataset.features[key].values.T, strict=True)
             if not is_rate(name)
         ]
-        if poses := _named(channels):
+        if poses := _named(spelled):
             if len(poses) > 1 and not all(re.search("left|right|arm|robot", pose.arm) for pose in poses):
                 listed = "; ".join(", ".join(pose.channels.names) for pose in poses)
                 raise RobolitError(f"Which of these is the end effector's pose: {listed}? Name it with --pose.")

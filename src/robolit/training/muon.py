@@ -41,7 +41,7 @@ def orthogonalize(matrices: Tensor) -> Tensor:
 
 class Muon(torch.optim.AdamW):
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:
+    def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
             by_shape = defaultdict(list)
             for parameter in group["params"]:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from typing import Any
 
 from robolit.data.dataset import Dataset
 from robolit.data.limits import Limits

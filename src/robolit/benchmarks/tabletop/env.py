@@ -28,7 +28,7 @@ class TabletopEnv(gymnasium.Env):
         size: int = tasks.IMAGE_SIZE,
         render_mode: str | None = None,
     ) -> None:
-        choices = {"task": (task, [None, *tasks.TASKS]), "axis": (axis, [CLEAN, *AXES])}
+        choices: dict[str, Any] = {"task": (task, [None, *tasks.TASKS]), "axis": (axis, [CLEAN, *AXES])}
         for kind, (given, offered) in (choices | {"level": (level, [None, *range(1, LEVELS + 1)])}).items():
             if given not in offered:
                 raise unknown(kind, given, offered)

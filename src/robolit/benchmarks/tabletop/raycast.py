@@ -58,7 +58,7 @@ def draw(model: mujoco.MjModel, data: mujoco.MjData, camera: str, size: int, pai
     rays = rays.astype(np.float32)
     points = view.xpos.astype(np.float32)[:, None] + rays * distances
     colours, normals = np.full_like(points, SKY), -rays
-    for geom in np.flatnonzero(np.bincount(geoms + 1)[1:]):
+    for geom in np.flatnonzero(np.bincount(geoms + 1)[1:]).tolist():
         pixels, paint = np.flatnonzero(geoms == geom), paints.get(model.geom(geom).name)
         hits = points.take(pixels, axis=1)
         colours[:, pixels] = paint.at(hits) if paint else model.geom_rgba[geom, :3, None]

@@ -1,6 +1,7 @@
 """An episode on the tabletop, with its shift applied."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -22,7 +23,7 @@ class TabletopSimulation:
         self.size = size
 
     def reset(self, episode: Episode, seed: int) -> None:
-        shifts = {axis: episode.details.get("shift", {}) if axis == episode.axis else {} for axis in AXES}
+        shifts: dict[str, Any] = {axis: {} for axis in AXES} | {episode.axis: episode.details.get("shift", {})}
         task, random = tasks.TASKS[episode.task], np.random.default_rng(seed)
         start = draw_start(random, **shifts["robot"])
         self.world = world = World(task, draw_layout(task, random, **shifts["layout"]), start)

@@ -57,9 +57,8 @@ class CompactHost(TrainableHost):
             self.patch_positions = nn.Parameter(_smooth_places(layers, len(spec.cameras), self.side, width))
             self.sentence_projection = nn.Linear(self.language.width, 2 * width)
             # Strong from the start, or looking is learned later than the episodes are memorised.
-            self.sentence_projection.weight.data *= 2
-            self.state_encoder[0].weight.data *= 2  # type: ignore[operator]
-            self.state_encoder[2].weight.data *= 3  # type: ignore[operator]
+            for name, gain in {"sentence_projection": 2, "state_encoder.0": 2, "state_encoder.2": 3}.items():
+                self.get_parameter(f"{name}.weight").data *= gain
         else:
             self.patch_positions = nn.Parameter(0.5 * torch.randn(shape))
             self.word_projections = nn.ModuleList(nn.Linear(self.language.width, width) for _ in range(layers))

@@ -1,7 +1,7 @@
 """What the five adapters share: flow matching in the host's own units, and a cache of keys and values at the seam."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import MethodType, SimpleNamespace
@@ -95,7 +95,7 @@ class FoundationHost(TrainableHost):
         self.action_units.fit(actions, self.normalization)
 
     def add_inlets(self, cache_width: int) -> None:
-        projections = {
+        projections: dict[str, nn.Module] = {
             source: KeyValueProjection(self.spec.interface, self.coupling_layers, cache_width)
             for source in (Source.GOAL, Source.LATENTS)
         }
@@ -105,7 +105,7 @@ class FoundationHost(TrainableHost):
         return {Source(source): parameters_of(inlet) for source, inlet in self.inlets.items()}
 
     def cache_of(
-        self, group: dict[Source, Tokens], layer: int, place: Callable[[Tensor, Tensor], Tensor] | None = None
+        self, group: Mapping[Any, Tokens], layer: int, place: Callable[[Tensor, Tensor], Tensor] | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
         """A layer's keys, values and mask. `place(keys, earlier masks)` gives goal and latent keys their positions."""
         mask = next(iter(group.values())).mask[:, :0]

@@ -62,7 +62,7 @@ class WorldHost(FoundationHost):
     def train(self, mode: bool = True) -> "WorldHost":
         super().train(mode)
         for frozen in (self.vae, self.text_encoder):
-            nn.Module.train(frozen, False)  # type: ignore[arg-type]
+            nn.Module.train(frozen, False)  # type: ignore[type-var]
         return self
 
     @abstractmethod
