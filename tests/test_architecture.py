@@ -44,7 +44,20 @@ def test_the_method_imports_only_torch():
 
 @pytest.mark.parametrize(
     "command",
-    ["", "train", "eval", "compare", "data replay", "data collect", "demo", "push", "data check", "serve", "trial"],
+    [
+        "",
+        "train",
+        "eval",
+        "compare",
+        "data replay",
+        "data collect",
+        "demo",
+        "push",
+        "data check",
+        "serve",
+        "inspect",
+        "trial",
+    ],
 )
 def test_help_loads_nothing_heavy(command):
     done = subprocess.run(

@@ -15,7 +15,16 @@ def brightness(episode, step):
     return 20 + 12 * step + 9 * episode
 
 
-def write_dataset(root, episodes, cameras=CAMERAS, fps=10, kind="video", state_names=STATE_NAMES, action_names=None):
+def write_dataset(
+    root,
+    episodes,
+    cameras=CAMERAS,
+    fps=10,
+    kind="video",
+    state_names=STATE_NAMES,
+    action_names=None,
+    showing_actions=False,
+):
     """`episodes` holds (states, actions, instruction)."""
     from lerobot.configs.video import RGBEncoderConfig
     from lerobot.datasets.lerobot_dataset import LeRobotDataset
@@ -35,6 +44,9 @@ def write_dataset(root, episodes, cameras=CAMERAS, fps=10, kind="video", state_n
                 frame[f"observation.images.{name}"] = image = np.full(
                     (*size, 3), brightness(episode, step) % 256, "uint8"
                 )
+                if showing_actions:
+                    image[:] = 255 * action
+                    continue
                 image[:8, : 4 + step] = (200, 40, 40) if name == "front" else (40, 40, 200)
             dataset.add_frame(frame | {"task": instruction})
         dataset.save_episode(parallel_encoding=False)

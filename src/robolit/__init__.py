@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from robolit.workflows.collect import collect
     from robolit.workflows.demo import demo
     from robolit.workflows.evaluate import evaluate
+    from robolit.workflows.inspect import inspect
     from robolit.workflows.replay import replay
     from robolit.workflows.train import dry_run, train
     from robolit.workflows.trial import trial
@@ -26,6 +27,7 @@ __all__ = [
     "demo",
     "dry_run",
     "evaluate",
+    "inspect",
     "load",
     "push",
     "replay",
@@ -42,6 +44,7 @@ _HOMES = {
     "demo": "workflows.demo",
     "dry_run": "workflows.train",
     "evaluate": "workflows.evaluate",
+    "inspect": "workflows.inspect",
     "load": "deploy.trained",
     "push": "deploy.publish",
     "replay": "workflows.replay",

@@ -19,7 +19,7 @@ def check_types(options: Any) -> None:
         if get_origin(hint) is tuple and isinstance(value, str | Path):
             raise RobolitError(f"{name} takes a list, such as [{str(value)!r}].")
         for literal in (part for part in (hint, *get_args(hint)) if get_origin(part) is Literal):
-            if value not in (*get_args(literal), getattr(type(options), name)):
+            if value not in (*get_args(literal), getattr(type(options), name)) and type(value) not in get_args(hint):
                 raise unknown(name, value, get_args(literal))
 
 

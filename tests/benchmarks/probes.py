@@ -59,3 +59,12 @@ def diverge():
     scene = hosting._open[0].simulation
     scene.data.qfrc_applied[:] = 1e30
     scene.step(np.zeros(7))
+
+
+def goal_states(benchmark, episodes):
+    simulation, found = benchmark.open(episodes[0]), []
+    for episode in episodes:
+        simulation.reset(episode, 0)
+        found.append((simulation.env.parsed_problem["goal_state"], simulation.state().tolist()))
+    simulation.close()
+    return found

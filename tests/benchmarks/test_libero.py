@@ -98,3 +98,12 @@ def test_a_wrong_asset_folder_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("ROBOLIT_LIBERO_ASSETS", str(tmp_path))
     with pytest.raises(RobolitError, match="lacks articulated_objects"):
         find_assets()
+
+
+def test_a_scene_can_be_given_another_tasks_goal(worker, libero_assets):
+    benchmark = Libero(libero_assets, 64, "draft")
+    drawer, stove = benchmark.episodes(Selection(["libero_goal"], [0, 7], episodes=1), seed=0)
+    renamed = benchmark.with_goal_of(drawer, stove)
+    (new_goal, start), (own_goal, same_start) = worker.call(probes.goal_states, benchmark, [renamed, drawer])
+    assert (new_goal[0][0], own_goal[0][0]) == ("turnon", "open") and start == same_start
+    assert renamed.instruction == "turn on the stove"

@@ -50,13 +50,17 @@ def test_it_resumes_and_ends_in_a_report_of_five_policies_at_one_budget(demo):
     scored = [read_json(out / "results" / name / "protocol.json")["policy"] for name in POLICIES]
     assert {policy["steps"] for policy in scored} == {8} and len({policy["dataset"] for policy in scored}) == 1
     assert document["report"] == str(out / "report.html")
-    assert (out / "report.html").read_text().count("autoplay") == 8
+    assert (out / "report.html").read_text().count("autoplay") == 8 + 1  # each axis, and the goal
+    assert "Attention from the actions" in (out / "report.html").read_text()
     assert Image.open(document["picture"]).width > 1000
 
 
 def test_the_printed_commands_are_the_steps_that_it_took(demo, capfd):
     commands = [shlex.split(line)[2:] for line in demo[2].splitlines() if line.startswith("$ robolit ")]
-    assert sorted(words[0] for words in commands) == ["compare"] * 2 + ["data"] + ["eval"] * 5 + ["train"] * 5
+    assert (
+        sorted(words[0] for words in commands)
+        == ["compare"] * 2 + ["data"] + ["eval"] * 5 + ["inspect"] + ["train"] * 5
+    )
     # Each folder refuses any other work than its own.
     assert [main(words) for words in commands] == [0] * len(commands), capfd.readouterr().err
 

@@ -27,11 +27,16 @@ class Comparison:
 
         return terminal(self.document)
 
-    def save(self, path: str | Path) -> None:
-        """As .html, .png, .md, .tex or .csv."""
+    def save(self, path: str | Path, inspection: str | Path | None = None) -> None:
+        """As .html, .png, .md, .tex or .csv. The first can show the main pictures of an inspection's report."""
         from robolit.analysis.report import save
 
-        save(self.document, self.contenders, Path(path).expanduser())
+        save(
+            self.document,
+            self.contenders,
+            Path(path).expanduser(),
+            Path(inspection).expanduser() if inspection else None,
+        )
 
 
 def _outcomes(contender: Contender, groups: Sequence[list[Key]]) -> list[np.ndarray]:
@@ -124,9 +129,13 @@ def _notes(document: dict[str, Any]) -> list[str]:
     return notes
 
 
-def compare(*results: str | Path | Sequence[str | Path], out: str | Path | None = None) -> Comparison:
+def compare(
+    *results: str | Path | Sequence[str | Path], out: str | Path | None = None, inspection: str | Path | None = None
+) -> Comparison:
     """Compares results folders, or folders of them. Differences are each policy minus the first."""
     paths = [path for item in results for path in ([item] if isinstance(item, str | Path) else item)]
+    if inspection and Path(out or "").suffix.lower() != ".html":
+        raise RobolitError("--inspection adds pictures to a web page, so it needs --out FILE.html.")
     contenders = load_contenders(paths)
     keys = _shared(contenders)
     axes = _by_axis(keys)
@@ -167,5 +176,5 @@ def compare(*results: str | Path | Sequence[str | Path], out: str | Path | None 
     document["notes"] = _notes(document)
     comparison = Comparison(document, contenders)
     if out:
-        comparison.save(out)
+        comparison.save(out, inspection)
     return comparison

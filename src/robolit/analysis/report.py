@@ -2,8 +2,10 @@
 
 import base64
 import io
+import re
 from collections.abc import Callable
 from functools import partial
+from html import unescape
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -14,12 +16,14 @@ from PIL import Image
 
 from robolit.analysis import clips, tables
 from robolit.analysis.loading import Contender
-from robolit.errors import unknown
+from robolit.errors import RobolitError, unknown
 from robolit.storage import atomic
 
 # Okabe and Ito's colours, which most colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 BLIND_COLOUR = "#666666"
+MEDIA = r'"(data:(?:image/png|image/jpeg|video/mp4);base64,[\w+/=]+)"'
+HEADLINE = re.compile(rf'<(img|video) data-headline="([^"]*)" src={MEDIA}(?: poster={MEDIA})?')
 
 
 def _data_url(kind: str, content: bytes) -> str:
@@ -36,12 +40,26 @@ def _colours(document: dict[str, Any]) -> dict[str, str]:
     return {policy["name"]: BLIND_COLOUR if policy["blind"] else next(palette) for policy in document["policies"]}
 
 
-def html(document: dict[str, Any], contenders: list[Contender]) -> str:
+def render(template: str, **values: Any) -> str:
     environment = Environment(loader=PackageLoader("robolit.analysis", "."), autoescape=True, undefined=StrictUndefined)
     environment.filters.update(jpeg=_jpeg_url, mp4=partial(_data_url, "video/mp4"), examples=clips.examples)
+    environment.filters.update(png=partial(_data_url, "image/png"))
+    return environment.get_template(template).render(**values)
+
+
+def _headlines(inspection: Path) -> list[tuple[str, ...]]:
+    """Only pictures and their captions are taken from the page, so that it can bring no markup with it."""
+    if not (found := HEADLINE.findall(inspection.read_text(encoding="utf-8", errors="replace"))):
+        raise RobolitError(f"{inspection} has no attention map or goal video. Name the --out of `robolit inspect`.")
+    return [(tag, unescape(caption), *sources) for tag, caption, *sources in found]
+
+
+def html(document: dict[str, Any], contenders: list[Contender], inspection: Path | None = None) -> str:
     filmed = clips.clips_by_axis(contenders, list(document["axes"]))
     shared = {axis: clips.shared_episode(found) for axis, found in filmed.items()}
-    return environment.get_template("report.html.jinja").render(
+    return render(
+        "report.html.jinja",
+        headlines=_headlines(inspection) if inspection else [],
         document=document,
         tables=tables,
         colours=_colours(document),
@@ -58,9 +76,9 @@ def png(document: dict[str, Any], contenders: list[Contender]) -> bytes:
     return picture.png(document, clips.clips_by_axis(contenders, list(document["axes"])), _colours(document))
 
 
-def save(document: dict[str, Any], contenders: list[Contender], path: Path) -> None:
+def save(document: dict[str, Any], contenders: list[Contender], path: Path, inspection: Path | None = None) -> None:
     formats: dict[str, Callable[[dict[str, Any]], str | bytes]] = {
-        ".html": lambda document: html(document, contenders),
+        ".html": lambda document: html(document, contenders, inspection),
         ".png": lambda document: png(document, contenders),
         ".md": tables.markdown,
         ".tex": tables.latex,

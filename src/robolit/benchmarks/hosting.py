@@ -43,6 +43,17 @@ def act(actions: np.ndarray, cameras: tuple[str, ...]) -> tuple[int, Look | None
     return len(actions), (simulation.images(cameras), simulation.state())
 
 
+def trace(actions: np.ndarray, cameras: tuple[str, ...]) -> tuple[list[np.ndarray], Look | None]:
+    """As `act`, with the state after each step."""
+    simulation, states = _open[0].simulation, []
+    for action in actions:
+        done = simulation.step(action)
+        states.append(simulation.state())
+        if done:
+            return states, None
+    return states, (simulation.images(cameras), simulation.state())
+
+
 def film(benchmark: Benchmark, episode: Episode, seed: int, actions: np.ndarray, every: int) -> list[np.ndarray]:
     """Plays an episode again from its actions, so that only the few that are filmed pay for the frames."""
     simulation = _reset(benchmark, episode, seed)

@@ -13,6 +13,7 @@ COMMANDS = {
     "train": ("train", "Train a policy, or resume its training."),
     "eval": ("evaluate", "Measure a policy's success in a simulator."),
     "compare": ("compare", "Set results side by side, with paired statistics."),
+    "inspect": ("inspect", "See what a policy looks at and depends on, without a robot."),
     "serve": ("serve", "Serve a policy over openpi's WebSocket protocol."),
     "trial": ("trial", "Compare policies on a robot, blind and in pairs."),
     "push": ("push", "Upload a policy to the Hugging Face Hub."),

@@ -15,12 +15,14 @@ class Options:
     """Results folders, or folders of them. Shards are merged, and seeds are pooled."""
     out: Path | None = None
     """Also write a report: .html, .png, .md, .tex or .csv."""
+    inspection: Path | None = None
+    """A report of `robolit inspect`, whose attention maps and goal video the .html is to show."""
     json: Json = False
 
 
 def main(arguments: list[str]) -> None:
     options = parse(Options, "compare", arguments)
-    comparison = robolit.compare(options.results, out=options.out)
+    comparison = robolit.compare(options.results, out=options.out, inspection=options.inspection)
     report(
         comparison.document, f"{comparison}\n\nWrote {options.out}" if options.out else str(comparison), options.json
     )

@@ -26,15 +26,22 @@ def held_out_episodes(dataset: Dataset, fraction: float) -> list[int]:
 
 
 class Samples:
-    def __init__(self, dataset: Dataset, horizon: int, held_out: float, poses: Channels | None = None) -> None:
-        """The goals are taken from `poses` or, without them, from the state."""
+    def __init__(
+        self,
+        dataset: Dataset,
+        horizon: int,
+        held_out: float,
+        poses: Channels | None = None,
+        ranges: tuple[Range, Range, Range | None] | None = None,
+    ) -> None:
+        """The goals are taken from `poses` or, without them, from the state. `ranges` are a trained policy's."""
         self.dataset, self.horizon = dataset, horizon
-        self.state_range, self.action_range = Range.of(dataset.states), Range.of(dataset.actions)
+        ranges = ranges or (Range.of(dataset.states), Range.of(dataset.actions), poses and Range.of(poses.values))
+        self.state_range, self.action_range, self.goal_range = ranges
         self.states = torch.from_numpy(self.state_range.normalize(dataset.states))
         self.actions = torch.from_numpy(self.action_range.normalize(dataset.actions))
-        self.goal_names, self.goal_range, self.poses = [], None, self.states
-        if poses:
-            self.goal_names, self.goal_range = poses.names, Range.of(poses.values)
+        self.goal_names, self.poses = poses.names if poses else [], self.states
+        if poses and self.goal_range:
             self.poses = torch.from_numpy(self.goal_range.normalize(poses.values))
         lengths = [len(episode.rows) for episode in dataset.episodes]
         goals, valid = zip(*(goals_ahead(poses, horizon) for poses in self.poses.split(lengths)), strict=True)

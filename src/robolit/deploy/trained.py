@@ -33,8 +33,8 @@ class TrainedPolicy:
         if training["step"] < training["steps"]:
             note(f"{checkpoint.folder} is from step {training['step']:,} of {training['steps']:,}.")
         self.checkpoint, self.card = checkpoint, checkpoint.card
-        self.model, self._host = checkpoint.restore()
-        self.blank = torch.zeros(3, *self._host.image_size, dtype=torch.uint8)  # stands for an absent camera
+        self.model, self.host = checkpoint.restore()
+        self.blank = torch.zeros(3, *self.host.image_size, dtype=torch.uint8)  # stands for an absent camera
         try:
             self.model.requires_grad_(False).eval().to(device)
         except (RuntimeError, AssertionError) as error:
@@ -99,7 +99,7 @@ class TrainedPolicy:
     def sample(self, observation: Observation, seeds: Sequence[int | None], guidance: Guidance | None = None) -> Tensor:
         """Normalised actions for an observation that is already normalised and resized."""
         generators = [None if seed is None else torch.Generator().manual_seed(seed) for seed in seeds]
-        noise = torch.stack([torch.randn(self._host.noise_shape, generator=generator) for generator in generators])
+        noise = torch.stack([torch.randn(self.host.noise_shape, generator=generator) for generator in generators])
         bf16 = self.checkpoint.training.get("precision") == "bf16" and self.device.type == "cuda"
         with torch.autocast("cuda", torch.bfloat16) if bf16 else nullcontext():
             actions = self.model.sample(observation, noise.to(self.device), guidance=guidance).float()
@@ -115,7 +115,7 @@ class TrainedPolicy:
                 f"The image from {camera} is {height} high and {width} wide, but the policy was trained on "
                 f"{trained[0]} by {trained[1]}. Any size will do, in those proportions."
             )
-        return self._host.resize(frames)
+        return self.host.resize(frames)
 
     def _state(self, state: ArrayLike) -> np.ndarray:
         values, names = np.asarray(state), self.card.state_names

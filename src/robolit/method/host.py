@@ -36,6 +36,10 @@ class Host(nn.Module, ABC):
     noise_shape: tuple[int, int]  # of one sample's noise; a host that pads its actions pads this too
     # While it is given only a part of a batch: that part's first row, and the whole batch's size.
     place_in_batch: tuple[int, int] | None = None
+    # For attention maps: which of an expert layer's attentions reads its tokens, which come first among its keys and
+    # in the order given; and the sources that it leaves to another.
+    context_attention: int = 0
+    attended_apart: tuple[Source, ...] = ()
 
     @abstractmethod
     def encode(self, observation: Observation, with_images: bool) -> Features:

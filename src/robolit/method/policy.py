@@ -83,13 +83,18 @@ class Policy(nn.Module):
         groups = [{source: tokens[source][layer] for source in sees} for layer in range(len(features.layers))]
         return self.host.condition(groups), features, latents
 
+    def decode_goal(self, features: Features, latents: list[Tensor]) -> Tensor:
+        if self.pose_decoder is None:
+            raise ValueError("This recipe has no pose decoder.")
+        return self.pose_decoder(latents[-1] if latents else _pooled(features))
+
     def forward(self, batch: Batch, noise: Tensor | None = None, time: Tensor | None = None) -> Output:
         conditioning, features, latents = self.condition(batch.observation, batch.goal)
         action_loss = self.host.action_loss(conditioning, batch.actions, batch.action_mask, noise, time)
         parts = {"action": action_loss} | features.losses
         decoded = None
         if self.pose_decoder and self.stage.pose_loss:
-            decoded = self.pose_decoder(latents[-1] if latents else _pooled(features))
+            decoded = self.decode_goal(features, latents)
             parts["pose"] = pose_loss(decoded, batch.goal, batch.goal_valid)
         return Output(total_loss(parts), parts, decoded)
 

@@ -39,6 +39,11 @@ class Batches:
         """Each sample is the same whichever `part` of the batch it comes in."""
         return self._batch(self.rows(step), torch.Generator().manual_seed(seed_for(self.seed, "augment", step)), part)
 
+    def probe(self, size: int) -> Batch:
+        """Frames from all over the held-out episodes or, without any, the others. Never augmented."""
+        rows = self.held_out_rows if len(self.held_out_rows) > 1 else self.training_rows
+        return self._batch(rows[np.linspace(0, len(rows) - 1, size).round().astype(int)], None)
+
     def held_out(self, size: int) -> Iterator[Batch]:
         """Never augmented."""
         for first in range(0, len(self.held_out_rows), size):

@@ -53,8 +53,8 @@ class TrainConfig(DataOptions):
     """The share of a stage over which the learning rate rises."""
     final_lr: float = 0.0
     """The share of the peak that it decays to."""
-    stage1_steps: int | None = None
-    """Stage 1's share of --steps. Default: a quarter."""
+    stage1_steps: int | Literal["auto"] | None = None
+    """Stage 1's share of --steps. Default: a quarter. auto: until its held-out loss stops falling, and at most half."""
     stage1_batch_size: int | None = None
     """Default: --batch-size."""
     stage1_lr: float | None = None

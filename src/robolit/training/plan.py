@@ -6,13 +6,14 @@ from typing import Any
 
 from robolit.data.dataset import Dataset
 from robolit.data.limits import Limits
-from robolit.data.samples import Samples
+from robolit.data.samples import Samples, held_out_episodes
 from robolit.errors import RobolitError, require_at_least, require_extra, unknown
 from robolit.hosts import Size, TrainableHost, host_class
 from robolit.method import RECIPES
 from robolit.options import check_types
 from robolit.training.card import PolicyCard
 from robolit.training.config import TrainConfig
+from robolit.training.stopping import MAX_SHARE
 
 STAGE1_SHARE = 0.25
 EXECUTED_SHARE = 0.5  # of a chunk
@@ -52,10 +53,18 @@ class Plan:
     muon: bool = False
     final_lr: float = 0.0
     start_from: str | None = None
+    stage1_auto: bool = False  # Then Stage 1's steps are a limit.
 
     @property
     def steps(self) -> int:
         return self.stages[-1].last_step
+
+    def with_stage1_of(self, steps: int) -> "Plan":
+        """Stage 2 gets the rest of the budget."""
+        first, second = self.stages
+        return replace(
+            self, stages=[replace(first, steps=steps), replace(second, first_step=steps, steps=self.steps - steps)]
+        )
 
 
 def check_config(config: TrainConfig) -> None:
@@ -71,7 +80,7 @@ def check_config(config: TrainConfig) -> None:
         "execute_steps",
         "micro_batch_size",
     )
-    require_at_least(1, **{name: getattr(config, name) for name in counts})
+    require_at_least(1, **{name: value for name in counts if not isinstance(value := getattr(config, name), str)})
     require_at_least(0, seed=config.seed, lora_rank=config.lora_rank)
     for name in ("lr", "stage1_lr", "backbone_lr", "cache_gb"):
         if (value := getattr(config, name)) is not None and not 0 < value < math.inf:
@@ -158,9 +167,12 @@ def make_card(config: TrainConfig, size: Size, samples: Samples) -> PolicyCard:
 
 def make_plan(config: TrainConfig, size: Size, dataset: Dataset, on_cpu: bool) -> Plan:
     steps, batch_size, lr = config.steps or size.steps, config.batch_size or size.batch_size, config.lr or size.lr
-    stages, stage1_steps = [], 0
+    stages, stage1_steps, auto = [], 0, False
     if RECIPES[config.recipe].stage1:
-        stage1_steps = config.stage1_steps or max(1, round(STAGE1_SHARE * steps))
+        share, auto = (MAX_SHARE, True) if config.stage1_steps == "auto" else (STAGE1_SHARE, False)
+        stage1_steps = config.stage1_steps if isinstance(config.stage1_steps, int) else max(1, round(share * steps))
+        if auto and not held_out_episodes(dataset, config.held_out):
+            raise RobolitError("--stage1-steps auto watches held-out episodes, and there are none. Give a number.")
         if stage1_steps >= steps:
             raise RobolitError(f"Stage 1 takes {stage1_steps} of the {steps} steps and leaves none. Raise --steps.")
         warm_up = config.warm_up if config.stage1_warm_up is None else config.stage1_warm_up
@@ -184,5 +196,6 @@ def make_plan(config: TrainConfig, size: Size, dataset: Dataset, on_cpu: bool) -
         muon=size.muon,
         final_lr=config.final_lr,
         start_from=config.start_from,
+        stage1_auto=auto,
         frame_stride=config.frame_stride or (stride if features else 1),
     )

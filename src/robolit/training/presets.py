@@ -47,7 +47,8 @@ def with_preset(options: dict[str, Any]) -> dict[str, Any]:
     preset, recipe = dict(PRESETS[name][host]), RECIPES.get(options.get("recipe", "lit"))
     if recipe and recipe.stage1 and "stage1_steps" in preset:
         share = preset["stage1_steps"] / (preset["stage1_steps"] + preset["steps"])
-        preset["steps"] += given.get("stage1_steps", preset["stage1_steps"])
+        chosen = given.get("stage1_steps")
+        preset["steps"] += chosen if isinstance(chosen, int) else preset["stage1_steps"]
         preset["stage1_steps"] = max(1, round(share * given.get("steps", preset["steps"])))
     for general in given.keys() & {"batch_size", "lr", "warm_up"}:
         preset.pop(f"stage1_{general}", None)

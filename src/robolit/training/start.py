@@ -10,6 +10,7 @@ from robolit.storage import differences, read_json
 from robolit.training.card import PolicyCard
 from robolit.training.checkpoint import CONFIG, WEIGHTS, Checkpoint
 from robolit.training.run import MANIFEST, Run, find_checkpoint
+from robolit.training.stopping import stage1_length
 
 
 def start_from(source: str, host: TrainableHost) -> None:
@@ -26,15 +27,21 @@ def start_from(source: str, host: TrainableHost) -> None:
         raise RobolitError(f"{source} is of another host, size or robot, or has LoRA adapters. {cause}") from None
 
 
+def finished_stage1(folder: Path) -> Checkpoint | None:
+    if not (saved := Run(folder).saved_steps()):
+        return None
+    first = read_json(folder / MANIFEST)["plan"]["stages"][0]
+    step = stage1_length(first["steps"], find_checkpoint(folder).training.get("stage1_losses", []))
+    return find_checkpoint(folder, step) if first["number"] == 1 and step in saved else None
+
+
 def stage1_of(source: str | Path, card: PolicyCard, held_out: list[int]) -> Checkpoint:
     """The finished Stage 1 of another run, if it is the Stage 1 that this run would train."""
     folder = Path(source).expanduser()
     if not (folder / MANIFEST).exists():
         raise RobolitError(f"--from-stage1 takes a run's folder, and {source} has no {MANIFEST}.")
-    first = read_json(folder / MANIFEST)["plan"]["stages"][0]
-    if first["number"] != 1 or first["steps"] not in Run(folder).saved_steps():
+    if not (checkpoint := finished_stage1(folder)):
         raise RobolitError(f"{source} has no finished Stage 1.")
-    checkpoint = find_checkpoint(folder, first["steps"])
     theirs = checkpoint.card
     if theirs.stages.stage1 != card.stages.stage1:
         raise RobolitError(f"{source} is a {theirs.recipe} run, whose Stage 1 is not that of {card.recipe}.")

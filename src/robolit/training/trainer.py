@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
@@ -18,6 +18,7 @@ from robolit.method import Policy
 from robolit.progress import note, progress
 from robolit.seeds import seed_for
 from robolit.storage import append_line
+from robolit.training import health, stopping
 from robolit.training.batches import Batches
 from robolit.training.card import PolicyCard
 from robolit.training.checkpoint import OPTIMIZER, Checkpoint, save_checkpoint
@@ -48,18 +49,26 @@ class Trainer:
     family: str
     save_every: int
     keep: int
+    stage1_losses: list[float] = field(default_factory=list)  # held out, where they decide when it ends
 
     def train(self, resumed: Checkpoint | None) -> None:
         step = resumed.training["step"] if resumed else 0
+        self.stage1_losses = list(resumed.training.get("stage1_losses", [])) if resumed else []
+        self._settle_stage1()
         if self.accelerator.is_main_process:
             self.run.rewind(step)
             self._prune()
-        for stage in self.plan.stages:
+        for position in range(len(self.plan.stages)):
+            stage = self.plan.stages[position]  # Stage 1 may have ended early.
             if step < stage.last_step:
                 if self.layout.sharded and step < stage.first_step:
                     self._reload()
                 with recomputing(self.host, self.layout.checkpointing):
                     self._train_stage(stage, resumed if step > stage.first_step else None)
+
+    def _settle_stage1(self) -> None:
+        if self.plan.stage1_auto:
+            self.plan = self.plan.with_stage1_of(stopping.stage1_length(self.plan.stages[0].steps, self.stage1_losses))
 
     def _reload(self) -> None:
         """FSDP settles which parameters learn when it first runs, so each stage shards a policy of its own."""
@@ -85,7 +94,8 @@ class Trainer:
         learning = [parameter for parameter in self.policy.parameters() if parameter.requires_grad]
         count = sum(map(torch.numel, learning))
         title = f"Stage {stage.number}" if len(plan.stages) > 1 else "Training"
-        note(f"{title}: {stage.steps:,} steps of {stage.batch_size}, {count:,} parameters learn")
+        watched = plan.stage1_auto and stage.number == 1
+        note(f"{title}: {'up to ' * watched}{stage.steps:,} steps of {stage.batch_size}, {count:,} parameters learn")
 
         done = resumed.training["step"] - stage.first_step if resumed else 0
         losses: dict[str, list[float]] = defaultdict(list)
@@ -93,7 +103,8 @@ class Trainer:
         with progress(title, stage.steps, done) as advance:
             for index in range(done, stage.steps):
                 step = stage.first_step + index + 1
-                schedule(optimizer, index, stage.steps, stage.warm_up, plan.final_lr)
+                # A stage whose end is not known cannot decay towards it.
+                schedule(optimizer, index, stage.steps, stage.warm_up, 1.0 if watched else plan.final_lr)
                 seed = seed_for(plan.seed, "step", step)
                 parts = accumulate(model, self.host, batches, index, seed, self.layout, accelerator)
                 norm = whole(torch.nn.utils.clip_grad_norm_(learning, MAX_GRADIENT_NORM))
@@ -104,16 +115,37 @@ class Trainer:
                     losses[f"{name}_loss"].append(value)
                 advance(status=f"action loss {fmean(losses['action_loss']):.4f}")
 
-                saving = step % self.save_every == 0 or step == stage.last_step
-                if saving or step % LOG_EVERY == 0:
-                    figures = {"train": {name: fmean(values) for name, values in losses.items()}}
-                    if saving:
-                        figures["held_out"] = self._measure(step, batches)
+                figures = {}
+                if watched and step % stopping.interval(stage.steps) == 0:
+                    figures["held_out"] = self._measure(step, batches)
+                    self.stage1_losses.append(figures["held_out"]["action_loss"])
+                    self._settle_stage1()
+                ending = step == (self.plan.stages[0] if watched else stage).last_step
+                saving = step % self.save_every == 0 or ending
+                if saving and not figures:
+                    figures["held_out"] = self._measure(step, batches)
+                if ending:
+                    figures["health"] = self._check_health(batches)
+                if figures or step % LOG_EVERY == 0:
+                    figures["train"] = {name: fmean(values) for name, values in losses.items()}
                     self.log(stage.number, step, time.monotonic() - logged, figures)
                     losses, logged = defaultdict(list), time.monotonic()
                 if saving:
                     # A stage that has ended has no more use for its optimiser.
-                    self.save(stage.number, step, optimizer_tensors(optimizer) if step < stage.last_step else {})
+                    self.save(stage.number, step, {} if ending else optimizer_tensors(optimizer))
+                if ending:
+                    break
+
+    def _check_health(self, batches: Batches) -> dict[str, float]:
+        if self.layout.sharded:  # FSDP gathers its weights only for `forward`.
+            note("Under FSDP no health is checked here. `robolit inspect` does it.")
+            return {}
+        at_once = self.layout.parts(batches.size, with_images=batches.images is not None)[0].stop
+        with self.layout.autocast(self.accelerator.device):
+            checks = health.check_health(self.policy, batches.probe(min(max(at_once, 2), health.SAMPLES)), self.samples)
+        for check in checks:
+            note(f"Health: {check}")
+        return {check.name: check.figure for check in checks}
 
     def _measure(self, step: int, batches: Batches) -> dict[str, float]:
         at_once = self.layout.parts(batches.size, with_images=batches.images is not None)[0].stop
@@ -164,6 +196,7 @@ class Trainer:
             "dataset": self.samples.dataset.fingerprint,
             "held_out_episodes": [self.samples.dataset.episodes[i].index for i in self.samples.held_out_episodes],
         } | ({"precision": "bf16"} if self.layout.bf16 else {})
+        training |= {"stage1_losses": self.stage1_losses} if self.stage1_losses else {}
         save_checkpoint(self.run.checkpoint(step), self.card, training, self.host, weights, optimizer)
         self._prune()
 

@@ -1,4 +1,4 @@
-"""The public steps in a row: collect, train five policies at one budget, evaluate them, and compare."""
+"""The public steps in a row: collect, train five policies at one budget, evaluate, inspect and compare."""
 
 import math
 from dataclasses import dataclass
@@ -66,5 +66,9 @@ def demo(
                 raise RobolitError(f"The simulator crashed in {result.errors} of {name}'s episodes. Run this again.")
         results = [out / "results" / name for name in POLICIES]
         report, picture = out / "report.html", out / "summary.png"
+        shrunk = {"samples": 4, "scenes": 0} if episodes < DEMONSTRATIONS_PER_TRIAL else {}
+        inspection, inspected = out / "inspection.html", [out / "runs" / name for name in ("baseline", "lit")]
+        Step("inspect", {"data": out / "data", **shrunk, "out": inspection}, inspected).run()
         Step("compare", {"out": picture}, results).run()
-        return DemoResult(report.resolve(), picture.resolve(), Step("compare", {"out": report}, results).run())
+        comparison = Step("compare", {"inspection": inspection, "out": report}, results).run()
+        return DemoResult(report.resolve(), picture.resolve(), comparison)

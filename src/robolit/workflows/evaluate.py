@@ -70,7 +70,7 @@ def _shard(episodes: list[Episode], shard: str | None) -> list[Episode]:
     return episodes[index * len(episodes) // count : (index + 1) * len(episodes) // count]
 
 
-def _benchmark(config: EvalConfig, entrant: Entrant) -> Libero | Tabletop:
+def benchmark_for(config: EvalConfig, entrant: Entrant) -> Libero | Tabletop:
     name = config.benchmark or (Tabletop.name if entrant.origin.get("simulator") == Tabletop.name else Libero.name)
     kind = BENCHMARKS[name]
     entrant.require_fit(kind.robot)
@@ -90,7 +90,7 @@ def _benchmark(config: EvalConfig, entrant: Entrant) -> Libero | Tabletop:
     return kind(find_assets(), size, render)
 
 
-def _camera_sources(entrant: Entrant, robot: Robot, chosen: dict[str, str]) -> dict[str, str]:
+def camera_sources(entrant: Entrant, robot: Robot, chosen: dict[str, str]) -> dict[str, str]:
     cameras, (front, wrist) = robot.cameras if entrant.cameras is None else entrant.cameras, robot.cameras
     for name in chosen.keys() - set(cameras):
         raise unknown("camera", name, cameras)
@@ -115,7 +115,7 @@ def _actor(entrant: Entrant, sources: dict[str, str]) -> Actor:
 
 
 @contextmanager
-def _cores_left_by(workers: int) -> Iterator[None]:
+def cores_left_by(workers: int) -> Iterator[None]:
     """Torch's threads wait for each other by spinning, which is ruinous on cores that the workers keep busy."""
     threads = torch.get_num_threads()
     torch.set_num_threads(min(threads, max(1, available_cores() - workers + 1)))
@@ -139,8 +139,8 @@ def evaluate(
     config = EvalConfig(Path(out).expanduser(), **options)
     _check(config)
     entrant = enter(policy, config)
-    benchmark = _benchmark(config, entrant)
-    sources = _camera_sources(entrant, benchmark.robot, config.cameras)
+    benchmark = benchmark_for(config, entrant)
+    sources = camera_sources(entrant, benchmark.robot, config.cameras)
     suites = list(config.suites or benchmark.usual_suites(entrant.instructions))
     selection = Selection(suites, config.task_ids, config.axes, config.episodes, config.sample)
     whole = benchmark.episodes(selection, config.seed)
@@ -171,7 +171,7 @@ def evaluate(
         runner = Runner(benchmark, _actor(entrant, sources), config.seed, workers, log.wants_video)
         with (
             progress("Evaluating", len(episodes), done=len(episodes) - len(remaining)) as advance,
-            _cores_left_by(workers),
+            cores_left_by(workers),
             closing(runner.run(remaining)) as outcomes,
         ):
             for outcome in outcomes:

@@ -12,7 +12,7 @@ from robolit.errors import RobolitError
 from robolit.options import as_words
 from robolit.progress import note
 
-FUNCTIONS = {"data collect": "collect", "train": "train", "eval": "evaluate", "compare": "compare"}
+FUNCTIONS = {"data collect": "collect", "eval": "evaluate"}  # The others have their commands' names.
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Step:
 
     def perform(self) -> Any:
         recorded = {"command": self.command} if self.name == "eval" else {}
-        return getattr(robolit, FUNCTIONS[self.name])(*self.arguments, **self.options, **recorded)
+        return getattr(robolit, FUNCTIONS.get(self.name, self.name))(*self.arguments, **self.options, **recorded)
 
     def run(self) -> Any:
         note(f"$ {self.command}")

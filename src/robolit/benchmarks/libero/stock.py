@@ -1,6 +1,6 @@
 """`libero`: the official tasks, from the official start states."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, ClassVar
@@ -59,6 +59,11 @@ class Libero:
     def _episode(self, task_id: int, task: tasks.Task, axis: str, index: int, seed: int) -> Episode:
         limit = tasks.MAX_STEPS[task.suite]
         return Episode(task.suite, task.name, axis, index, task.instruction, limit, task.name, {"start_state": index})
+
+    def with_goal_of(self, episode: Episode, other: Episode) -> Episode | None:
+        """The same scene with another task's goal. Only LIBERO-Goal's tasks share their objects."""
+        renamed = replace(episode, instruction=other.instruction, details=episode.details | {"goal_of": other.task})
+        return renamed if episode.suite == "libero_goal" else None
 
     def open(self, episode: Episode) -> Simulation:
         from robolit.benchmarks.libero.stock_scene import StockScene

@@ -12,6 +12,12 @@ class StockScene(Scene):
     def __init__(self, task: Task, assets: Path, size: int, draft: bool, definition: Path | None = None) -> None:
         super().__init__(import_libero(assets), definition or task.definition, size, draft)
         self.start_states = task.start_states()
+        self._own_goal = self.env.parsed_problem["goal_state"]
 
     def reset(self, episode: Episode, seed: int) -> None:
+        from libero.libero.envs.bddl_utils import robosuite_parse_problem
+
+        other = episode.details.get("goal_of")
+        goal = robosuite_parse_problem(Task(episode.suite, other).definition)["goal_state"] if other else self._own_goal
+        self.env.parsed_problem["goal_state"] = goal
         self.start(self.start_states[episode.details["start_state"]], seed)

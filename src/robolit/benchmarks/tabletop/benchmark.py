@@ -61,6 +61,10 @@ class Tabletop:
             for index in range(count)
         ]
 
+    def with_goal_of(self, episode: Episode, other: Episode) -> Episode | None:
+        """An unshifted scene depends on its seed alone."""
+        return other
+
     def open(self, episode: Episode) -> Simulation:
         from robolit.benchmarks.tabletop.simulation import TabletopSimulation
 

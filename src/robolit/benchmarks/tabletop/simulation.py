@@ -18,6 +18,15 @@ CENTRE = np.array([0, 0, 0.05])
 FILM_SIZE = 196
 
 
+def in_front_camera(points: np.ndarray) -> np.ndarray:
+    """Where (points, 3) are seen by the unshifted front camera, as shares of the frame from its top left."""
+    task, random = next(iter(tasks.TASKS.values())), np.random.default_rng(0)
+    world = World(task, draw_layout(task, random), draw_start(random))
+    view, fovy = world.data.camera("front"), world.model.camera("front").fovy[0]
+    right, up, back = ((points - view.xpos) @ view.xmat.reshape(3, 3)).T
+    return 0.5 + np.column_stack([right, -up]) / (-2 * back[:, None] * np.tan(np.radians(fovy) / 2))
+
+
 class TabletopSimulation:
     def __init__(self, size: int) -> None:
         self.size = size

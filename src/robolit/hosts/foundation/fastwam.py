@@ -65,6 +65,7 @@ def _write_tiny(folder: Path) -> None:
 
 
 class FastWamHost(WorldHost):
+    attended_apart = (Source.SEMANTIC,)
     sizes = {  # noqa: RUF012
         "full": Size(OPTIONS, InterfaceConfig(groups=5), horizon_seconds=1.6, bf16=True, cache_gb=100),
         "tiny": tiny.tiny_size(

@@ -48,6 +48,7 @@ class MolmoAct2Host(FoundationHost):
         "tiny": tiny.tiny_size(OPTIONS | {"vocabulary": TINY, "residual_dropout": 0.0, "noise_draws": 2}),
     }
     padded_size = 32
+    context_attention = 1
 
     def __init__(self, spec: HostSpec, options: dict[str, Any], assets: Path | None = None) -> None:
         super().__init__(spec, options, assets)

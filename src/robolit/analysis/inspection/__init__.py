@@ -1,0 +1,1 @@
+"""What a trained policy looks at and depends on, from recorded frames alone."""

@@ -1,0 +1,99 @@
+"""An inspection's findings: as JSON, as a short verdict, and as one HTML file."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from robolit.analysis import report
+from robolit.analysis.inspection import edits, figures
+from robolit.analysis.inspection.offline import Film, Measured
+from robolit.analysis.tables import Table
+from robolit.storage import atomic
+from robolit.text import printable
+
+
+def _tally(rollouts: list[dict[str, Any]], wanted: Callable[[str], bool]) -> str:
+    judged = [x["success"] for x in rollouts if wanted(x["edit"]) and x["success"] is not None]
+    return f"{sum(judged)} of {len(judged)}" if judged else "not judged"
+
+
+def _is_harmless(edit: str) -> bool:
+    return edit not in (edits.CLEAN, edits.INSTRUCTION)
+
+
+def _verdict(run: Measured) -> list[str]:
+    lines, changes = list(map(str, run.checks)), run.figures["chunk_change"]
+    if harmless := {name: change for name, change in changes.items() if _is_harmless(name)}:
+        worst = max(harmless, key=harmless.__getitem__)
+        mean, most = fmean(harmless.values()), f"{worst}: {harmless[worst]:.2f}"
+        lines.append(f"Edits that should not matter change its chunk by {mean:.2f} on average, and most for {most}.")
+    if edits.INSTRUCTION in changes:
+        lines.append(f"Another instruction changes it by {changes[edits.INSTRUCTION]:.2f}.")
+    if errors := run.figures["goal_error"].values():
+        better = sum(error["decoded"] < error["copied"] for error in errors)
+        lines.append(f"Its decoded goal beats copying the state in {better} of {len(errors)} dimensions.")
+    if rollouts := run.figures.get("rollouts"):
+        lines.append(
+            f"Successes in the simulator: unedited {_tally(rollouts, edits.CLEAN.__eq__)}, edited "
+            f"{_tally(rollouts, _is_harmless)}, on a newly named goal {_tally(rollouts, edits.INSTRUCTION.__eq__)}."
+        )
+    return lines
+
+
+@dataclass(frozen=True)
+class Inspection:
+    runs: dict[str, Measured]
+    notes: list[str]
+    simulator: str | None
+
+    @property
+    def document(self) -> dict[str, Any]:
+        return {"runs": {name: run.figures for name, run in self.runs.items()}, "notes": self.notes}
+
+    def __str__(self) -> str:
+        lines = [line for name, run in self.runs.items() for line in (name, *(f"  {x}" for x in _verdict(run)))]
+        return "\n".join(map(printable, [*lines, "", *self.notes]))
+
+    def _edit_table(self) -> Table:
+        columns = {}
+        for name, run in self.runs.items():
+            for title, key in (("chunk", "chunk_change"), ("attention", "attention_shift")):
+                columns[f"{name}: {title}"] = {edit: f"{value:.2f}" for edit, value in run.figures[key].items()}
+            rollouts = run.figures.get("rollouts", [])
+            columns[f"{name}: success"] = {x["edit"]: _tally(rollouts, x["edit"].__eq__) for x in rollouts}
+        columns = {title: column for title, column in columns.items() if column}
+        names = sorted(
+            dict.fromkeys(edit for x in columns.values() for edit in x), key=lambda edit: edit != edits.CLEAN
+        )
+        return Table(["edit", *columns], [[edit, *(x.get(edit, "") for x in columns.values())] for edit in names])
+
+    def _goal_picture(self, film: Film) -> dict[str, Any]:
+        if self.simulator == "tabletop" and "front" in film.frames and film.names[:3] == ["x", "y", "z"]:
+            from robolit.benchmarks.tabletop.simulation import in_front_camera
+
+            return dict(zip(("video", "poster"), figures.goal_video(film, "front", in_front_camera), strict=True))
+        return {"path": figures.goal_path(film)}
+
+    def html(self) -> str:
+        def errors(run: Measured) -> Table:
+            rows = [[name, *(f"{x:.3g}" for x in error.values())] for name, error in run.figures["goal_error"].items()]
+            return Table(["mean error", "decoded goal", "copying the state"], rows)
+
+        rollouts = {name: run.figures["rollouts"] for name, run in self.runs.items() if run.figures.get("rollouts")}
+        return report.render(
+            "inspection/inspection.html.jinja",
+            verdicts={name: _verdict(run) for name, run in self.runs.items()},
+            notes=self.notes,
+            attention=figures.attention_maps(self.runs),
+            edits=self._edit_table(),
+            paths=figures.paths(rollouts) if rollouts else None,
+            goals={name: (errors(run), self._goal_picture(run.film)) for name, run in self.runs.items() if run.film},
+            curves=figures.curves(self.runs, dict(zip(self.runs, report.COLOURS, strict=False))),
+        )
+
+    def save(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with atomic(path) as draft:
+            draft.write_text(self.html(), encoding="utf-8")

@@ -1,0 +1,89 @@
+"""Looks into one run, or a few side by side, on the same frames."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from robolit.analysis.inspection.offline import measure, spread
+from robolit.analysis.inspection.report import Inspection
+from robolit.analysis.inspection.subject import Subject, samples_for
+from robolit.data.config import DataOptions
+from robolit.data.survey import Sources
+from robolit.deploy.trained import TrainedPolicy, load
+from robolit.errors import RobolitError, require_at_least
+from robolit.options import check_types
+from robolit.progress import note
+from robolit.training.run import MANIFEST, Run
+from robolit.workflows.entrants import identity_of
+from robolit.workflows.rollouts import roll_out
+
+MAX_RUNS, MAX_SAMPLES, MAX_SCENES = 4, 1024, 8
+
+
+def _subject(name: str, policy: TrainedPolicy, data: Sources, options: dict[str, Any]) -> Subject:
+    folder = policy.checkpoint.folder
+    run = Run(folder.parent.parent if (folder.parent.parent / MANIFEST).exists() else folder)
+    samples = samples_for(policy.checkpoint, run, data, options)
+    return Subject(name, run, policy.checkpoint, policy.model, policy.host, samples)
+
+
+def _rows(subjects: list[Subject], count: int) -> tuple[np.ndarray, str]:
+    """Frames that have a goal for every run, and where they come from."""
+    episodes = subjects[0].samples.dataset.episodes
+    has_goal = np.all([subject.samples.goal_valid.numpy() for subject in subjects], axis=0)
+    unseen = set.intersection(*(subject.unseen() for subject in subjects))
+    chosen = [x for x in episodes if x.index in unseen and has_goal[x.rows].sum() > 1]
+    kind = "held-out episodes"
+    if not all(subject.knows_the_dataset for subject in subjects):
+        kind = "episodes of a dataset that is not the one trained on; any that it shares flatter the figures"
+    if not chosen:
+        chosen, kind = episodes, "episodes that were trained on, since none was held out; this flatters the figures"
+    rows = np.concatenate([episode.rows for episode in chosen])
+    rows = spread(rows[has_goal[rows]], count)
+    return rows, f"Measured on {len(rows)} frames of {len(chosen)} {kind}."
+
+
+def inspect(
+    *runs: str | Path | Sequence[str | Path],
+    data: Sources,
+    out: str | Path | None = None,
+    samples: int = 48,
+    scenes: int = 3,
+    other_instruction: str | None = None,
+    device: str | None = None,
+    **options: Any,
+) -> Inspection:
+    """The options are fields of `DataOptions`, where they differ from those that a run was trained with."""
+    paths = [path for item in runs for path in ([item] if isinstance(item, str | Path) else item)]
+    require_at_least(2, samples=samples)
+    require_at_least(0, scenes=scenes)
+    check_types(DataOptions(**options))
+    if not 0 < len(paths) <= MAX_RUNS or samples > MAX_SAMPLES or scenes > MAX_SCENES:
+        raise RobolitError(
+            f"Name 1 to {MAX_RUNS} runs, with at most {MAX_SAMPLES} --samples and {MAX_SCENES} --scenes."
+        )
+    if out and Path(out).suffix.lower() != ".html":
+        raise RobolitError(f"The report is a web page, so --out must end in .html, not {out}.")
+    policies = [load(path, device=device) for path in paths]
+    names = [identity_of(policy)["name"] for policy in policies]
+    names = [f"{name} ({number})" if names.count(name) > 1 else name for number, name in enumerate(names, start=1)]
+    subjects = [_subject(name, policy, data, options) for name, policy in zip(names, policies, strict=True)]
+    rows, source = _rows(subjects, samples)
+    notes, found = [source, "A change of 1 is as large as the difference between two unrelated moments' chunks."], {}
+    for subject, policy in zip(subjects, policies, strict=True):
+        note(f"Inspecting {subject.name}, on {len(rows)} frames")
+        found[subject.name] = measured = measure(subject, rows, other_instruction)
+        if scenes and policy.card.origin:
+            measured.figures["rollouts"] = roll_out(policy, scenes)
+        if subject.cameras and not measured.looks:
+            notes.append(f"The attention of {subject.name}'s host could not be read.")
+        if subject.policy.goal_encoder and "follows_goal" not in measured.figures["health"]:
+            notes.append(f"The Stage 1 of {subject.name} is not beside its checkpoint, so it was not checked.")
+    if not other_instruction and len(set(subjects[0].samples.dataset.instructions)) < 2:
+        notes.append("The dataset has one instruction. Pass --other-instruction to try another.")
+    inspection = Inspection(found, notes, subjects[0].samples.dataset.origin.get("simulator"))
+    if out:
+        inspection.save(Path(out).expanduser())
+    return inspection

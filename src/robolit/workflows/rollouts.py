@@ -1,0 +1,64 @@
+"""An inspection's edits in closed loop, on the simulator that a run was trained on."""
+
+from dataclasses import replace
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+import numpy as np
+import torch
+
+from robolit.analysis.inspection import edits
+from robolit.benchmarks import hosting
+from robolit.benchmarks.config import EvalConfig
+from robolit.benchmarks.contract import CLEAN, Selection
+from robolit.benchmarks.pool import WorkerPool
+from robolit.benchmarks.worker import WorkerCrash, default_workers
+from robolit.deploy.trained import TrainedPolicy
+from robolit.errors import RobolitError
+from robolit.progress import progress
+from robolit.seeds import seed_for
+from robolit.workflows.entrants import enter
+from robolit.workflows.evaluate import benchmark_for, camera_sources, cores_left_by
+
+
+def roll_out(policy: TrainedPolicy, scenes: int) -> list[dict[str, Any]]:
+    """Each scene is played under each edit, from one start and with the same sampling noise."""
+    entrant = enter(policy, config := EvalConfig(Path()))
+    benchmark = benchmark_for(config, entrant)
+    sources, thinking = camera_sources(entrant, benchmark.robot, {}), Lock()
+    cameras, suite = tuple(sources.values()), benchmark.usual_suites(entrant.instructions)[0]
+    tasks = benchmark.episodes(Selection([suite], axes=[CLEAN], episodes=1), seed=0)
+    tasks = [task for task in tasks if task.instruction in entrant.instructions] or tasks
+
+    def play(job: tuple[int, str]) -> dict[str, Any]:
+        (scene, edit), judged = job, True
+        episode, seed = tasks[scene % len(tasks)], seed_for("inspect", scene)
+        if edit == edits.INSTRUCTION:
+            other = tasks[(scene + len(tasks) // 2) % len(tasks)]
+            renamed = benchmark.with_goal_of(episode, other)
+            episode, judged = renamed or replace(episode, instruction=other.instruction), renamed is not None
+        with pool.borrow() as worker:
+            look = worker.call(hosting.begin, benchmark, episode, seed, cameras)
+            path = [look[1][:3]]
+            while look and len(path) <= episode.max_steps:
+                frames = {name: torch.from_numpy(look[0][key]).permute(2, 0, 1)[None] for name, key in sources.items()}
+                images = {
+                    name: x if x is None else x[0].permute(1, 2, 0) for name, x in edits.edited(edit, frames).items()
+                }
+                with thinking:
+                    chunk = policy.predict(images, look[1], episode.instruction, seed_for(seed, len(path)))
+                actions = chunk[: min(entrant.execute_steps, episode.max_steps + 1 - len(path))]
+                states, look = worker.call(hosting.trace, actions, cameras)
+                path += [state[:3] for state in states]
+        advance()
+        outcome = {"success": look is None if judged else None, "path": np.array(path, float).round(4).tolist()}
+        return {"scene": scene, "edit": edit, "instruction": episode.instruction} | outcome
+
+    names = [edits.CLEAN, *edits.harmless(policy.cameras), *[edits.INSTRUCTION] * (len(tasks) > 1)]
+    jobs, workers = [(scene, edit) for scene in range(scenes) for edit in names], min(default_workers(), len(names))
+    with WorkerPool(workers) as pool, cores_left_by(workers), progress("Rolling out", len(jobs)) as advance:
+        try:
+            return pool.map(play, jobs)
+        except WorkerCrash as crash:
+            raise RobolitError(f"The simulator crashed: {crash.cause} To do without it, pass --scenes 0.") from None
