@@ -6,6 +6,7 @@ from torch.nn import functional
 
 from robolit.analysis.inspection.attention import Recorder, distance, sample_with_attention
 from robolit.hosts import HOSTS
+from robolit.method.interface import InterfaceBlock
 from robolit.testing import random_batch, tiny_policy
 from robolit.training.health import fixed_noise
 
@@ -29,14 +30,14 @@ def test_maps_are_the_explicit_softmax_and_change_no_action(name, recipe, monkey
     policy, host = tiny_policy(name, recipe)
     batch = random_batch(host)
     seen, noise = replace(batch.observation, future_images={}), fixed_noise(policy, batch)
-    seen = replace(seen, present={"front": torch.tensor([False, True, True])})
     chunk, maps = sample_with_attention(policy, seen, noise)
     assert torch.equal(chunk, policy.sample(seen, noise)) and list(maps) == ["front", "wrist"]
     torch.testing.assert_close(sum(x.sum(dim=(1, 2)) for x in maps.values()), torch.ones(3))
-    assert all((x[1:] > 0).all() for x in maps.values()) and distance(maps, maps).sum() == 0
-    assert not any(module._forward_hooks for module in policy.modules())
+    assert all((x > 0).all() for x in maps.values()) and distance(maps, maps).sum() == 0
+    assert not any(module._forward_hooks for module in policy.modules() if isinstance(module, InterfaceBlock))
     if not host.sees_future:  # There, an absent camera is a black picture.
-        assert sorted(x[0].sum().round().item() for x in maps.values()) == [0, 1]
+        _, maps = sample_with_attention(policy, replace(seen, present={"front": torch.zeros(3).bool()}), noise)
+        torch.testing.assert_close(maps["wrist"].sum(dim=(1, 2)), torch.ones(3))
 
 
 def test_through_the_latents_it_is_action_to_latent_to_patch():

@@ -81,8 +81,9 @@ def unrelated(actions: Tensor) -> float:
 
 
 def _with_images_of(observation: Observation, others: Tensor) -> Observation:
-    parts = {name: getattr(observation, name) for name in ("images", "encoded_images", "present")}
-    return replace(observation, **{name: {key: x[others] for key, x in part.items()} for name, part in parts.items()})
+    parts = (observation.images, observation.encoded_images, observation.present)
+    images, encoded, present = ({camera: x[others] for camera, x in part.items()} for part in parts)
+    return replace(observation, images=images, encoded_images=encoded, present=present)
 
 
 @contextmanager
@@ -119,8 +120,8 @@ def _outline(chunks: Tensor) -> Tensor:
 
 def _goal_check(policy: Policy, batch: Batch, samples: Samples) -> Check:
     """Each sample is told to go where another went. A linear fit to the demonstrations says where its chunk leads."""
-    rows = samples.goal_valid.nonzero()[:, 0]
-    rows = rows[:: len(rows) // FITTED_FRAMES + 1].numpy()
+    rows = samples.goal_valid.nonzero()[:, 0].numpy()
+    rows = rows[:: len(rows) // FITTED_FRAMES + 1]
     shown = samples.batch(rows, torch.device("cpu"))
     outline = _outline(shown.actions)
     causes = torch.cat([outline, samples.poses[rows].double(), outline.new_ones(len(rows), 1)], dim=1)

@@ -39,8 +39,9 @@ def roll_out(policy: TrainedPolicy, scenes: int) -> list[dict[str, Any]]:
             renamed = benchmark.with_goal_of(episode, other)
             episode, judged = renamed or replace(episode, instruction=other.instruction), renamed is not None
         with pool.borrow() as worker:
-            look = worker.call(hosting.begin, benchmark, episode, seed, cameras)
-            path = [look[1][:3]]
+            start = worker.call(hosting.begin, benchmark, episode, seed, cameras)
+            look: hosting.Look | None = start
+            path = [start[1][:3]]
             while look and len(path) <= episode.max_steps:
                 frames = {name: torch.from_numpy(look[0][key]).permute(2, 0, 1)[None] for name, key in sources.items()}
                 images = {

@@ -64,7 +64,7 @@ def _latents_to_patches(policy: Policy, features: Features) -> list[Tensor]:
 
 
 def _by_camera(patches: Tensor, features: Features) -> dict[str, Tensor]:
-    maps = {}
+    maps: dict[str, Tensor] = {}
     parts = patches.split([rows * columns for rows, columns in features.grids.values()], dim=1)
     for (names, grid), part in zip(features.grids.items(), parts, strict=True):
         # A world model lays its cameras side by side.
@@ -78,6 +78,7 @@ def sample_with_attention(policy: Policy, observation: Observation, noise: Tenso
 
     It is a mean over heads, actions, layers and sampling steps. Through the latents it is action -> latent -> patch.
     There are no maps for a blind policy, or for a host whose attention is in no call that `Recorder` knows.
+    A camera must be absent from all of the batch or from none, since MolmoAct2 closes up a sample's gaps.
     """
     host, steps = policy.host, []
     conditioning, features, latents = policy.condition(observation, None)
@@ -109,4 +110,6 @@ def sample_with_attention(policy: Policy, observation: Observation, noise: Tenso
 
 def distance(one: dict[str, Tensor], other: dict[str, Tensor]) -> Tensor:
     """For each sample, the share of the attention that would have to move to turn one map into the other."""
-    return sum((one.get(name, 0) - other.get(name, 0)).abs().sum(dim=(1, 2)) for name in one | other) / 2  # type: ignore
+    nothing = torch.zeros(())
+    moved = [(one.get(name, nothing) - other.get(name, nothing)).abs().sum(dim=(1, 2)) for name in one | other]
+    return torch.stack(moved).sum(dim=0) / 2

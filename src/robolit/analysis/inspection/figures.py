@@ -40,7 +40,7 @@ def attention_maps(runs: dict[str, Measured]) -> bytes | None:
                 cell.imshow(frame.permute(1, 2, 0), extent=(0, 1, 0, 1))
             if weights is not None and weights.max() > 0:
                 heat = (weights / weights.max()).numpy()
-                cell.imshow(heat, "inferno", alpha=0.55, vmin=0, extent=(0, 1, 0, 1), interpolation="bilinear")
+                cell.imshow(heat, "cool", alpha=0.85 * heat, vmin=0, extent=(0, 1, 0, 1), interpolation="bilinear")
     return _png(figure)
 
 

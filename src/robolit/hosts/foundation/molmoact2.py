@@ -145,7 +145,9 @@ class MolmoAct2Host(FoundationHost):
             layers.append(Layer(_gather(whole, mask & ~patches), _gather(whole, patches)))
             hidden = output
         grid = tuple(packed["image_grids"][0, :2].tolist()) if "image_grids" in packed else None
-        return Features(layers, {name: grid for name in self.spec.cameras if grid and name in observation.images})
+        gone = [name for name, rows in observation.present.items() if not rows.any()]
+        seen = [name for name in self.spec.cameras if name in observation.images and name not in gone]
+        return Features(layers, dict.fromkeys(seen, grid) if grid else {})
 
     def condition(self, groups: list[dict[Source, Tokens]]) -> Any:
         caches = [self.cache_of(group, layer) for layer, group in enumerate(groups)]
