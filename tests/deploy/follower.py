@@ -12,7 +12,7 @@ EVENTS = []  # each action sent, as a list, and then "held" or "fell"
 @RobotConfig.register_subclass("test_limp")
 @dataclass(kw_only=True)
 class LimpConfig(RobotConfig):
-    camera_fails_at: int = -1
+    camera_fails: bool = False  # as soon as the wheel turns
 
 
 @RobotConfig.register_subclass("test_follower")
@@ -35,7 +35,7 @@ class Follower(Robot):
         self.is_connected = True
 
     def get_observation(self):
-        if len(EVENTS) == self.config.camera_fails_at:
+        if self.config.camera_fails and EVENTS and EVENTS[-1][2] > 0:
             raise TimeoutError("The camera gave no frame.")
         return dict(zip(JOINTS, self.state, strict=True)) | {"front": np.zeros((32, 32, 3), "uint8")}
 

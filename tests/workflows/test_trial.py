@@ -73,7 +73,10 @@ def test_it_resumes_after_ctrl_c_with_the_arm_held_and_never_oversteps(runs, tmp
         robolit.trial(runs, out, robot=FollowerConfig(), operator=first, **SHORT)
     *sent, end = EVENTS
     assert end == "held" and sent[-1] == [*sent[-2][:2], 0]
-    assert np.abs(np.diff([[-20, 0, 0], *sent], axis=0))[:, :2].max(axis=0) == pytest.approx([2, 1])
+    steps = np.abs(np.diff([[-20, 0, 0], *sent], axis=0))[:, :2]
+    assert steps.max(axis=0) == pytest.approx([2, 1]) and steps[:20, 0] == pytest.approx(1)  # Homing is slower.
+    # The wheel stops whenever the policy thinks, which is every second step.
+    assert any(x[2] for x in sent) and not any(all(x[2] for x in sent[i : i + 3]) for i in range(len(sent)))
     robolit.trial(runs, out, robot=FollowerConfig(), operator=second, **SHORT)
     assert [x.number for x in first.attempts + second.attempts] == [1, 2, 2, 3, 4, 4, 5, 6, 7, 8]
     assert [x["success"] for x in records(out)] == [True, False] + [True] * 6
@@ -85,8 +88,9 @@ def test_it_resumes_after_ctrl_c_with_the_arm_held_and_never_oversteps(runs, tmp
 @pytest.mark.parametrize(("config", "ending"), [(FollowerConfig, ["held"]), (LimpConfig, ["supported", "fell"])])
 def test_after_an_error_it_stops_and_is_not_dropped(runs, tmp_path, config, ending):
     with pytest.raises(TimeoutError):
-        robolit.trial(runs, tmp_path / "trial", robot=config(camera_fails_at=25), operator=Person([]), **SHORT)
-    assert EVENTS[24][2] > 0 and EVENTS[25:] == [[*EVENTS[24][:2], 0], *ending]
+        robolit.trial(runs, tmp_path / "trial", robot=config(camera_fails=True), operator=Person([]), **SHORT)
+    moving, *after = EVENTS[-len(ending) - 2 :]
+    assert moving[2] > 0 and after == [[*moving[:2], 0], *ending]
 
 
 def test_no_wish_gets_past_the_limits(runs):

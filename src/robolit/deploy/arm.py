@@ -4,7 +4,7 @@ import copy
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -95,9 +95,16 @@ class Arm:
         home = np.where(self._is_position & ~np.isnan(home), home, start)
         steps = np.divide(2 * abs(home - start), limits.step, out=np.zeros_like(home), where=np.array(limits.step) > 0)
         count = max(steps.max(), HOMING_SECONDS / self.period if self.period else 1)
+        # It may begin outside the demonstrations' range, and must not be snatched into it.
+        limits = replace(limits, low=np.minimum(start, home).tolist(), high=np.maximum(start, home).tolist())
         for waypoint in np.linspace(start, home, int(np.ceil(count)) + 1)[1:]:
             self.move(waypoint, limits)
             self.observe()
+
+    def wait(self) -> None:
+        """While a policy thinks, a speed would carry the robot further than one step."""
+        if self.period and self._is_speed.any():
+            self.hold()
 
     def hold(self) -> None:
         """Each position keeps its last target, as a grasp needs, and each speed becomes zero."""
@@ -111,8 +118,10 @@ class Arm:
     def connected(self, confirm: Callable[[str], None]) -> Iterator[None]:
         """However the block ends, the robot stops. It is disconnected only when that cannot make it fall."""
         confirm("Connecting can switch torque off for a moment, and the arm then goes to its start. Let it rest.")
-        self.robot.connect()
+        self.robot.connect(calibrate=False)  # A new calibration would change what the policy's numbers mean.
         try:
+            if not self.robot.is_calibrated:
+                raise RobolitError("The robot's motors do not match its calibration file. Run `lerobot-calibrate`.")
             yield
         finally:
             try:

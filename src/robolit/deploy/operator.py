@@ -47,8 +47,9 @@ class Terminal:
     def _listen(self) -> None:
         # Unbuffered: Python aborts at exit if a thread holds the buffer's lock.
         with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as keyboard:
-            for line in keyboard:
-                self._lines.put(line.decode(errors="replace").strip().lower())
+            while (line := keyboard.readline()) or keyboard.isatty():  # Ctrl-D must not leave an arm unattended.
+                if line:
+                    self._lines.put(line.decode(errors="replace").strip().lower())
         self._lines.put(None)
 
     def _next(self) -> str:

@@ -76,7 +76,10 @@ def inspect(
         note(f"Inspecting {subject.name}, on {len(rows)} frames")
         found[subject.name] = measured = measure(subject, rows, other_instruction)
         if scenes and policy.card.origin:
-            measured.figures["rollouts"] = roll_out(policy, scenes)
+            try:
+                measured.figures["rollouts"] = roll_out(policy, scenes)
+            except RobolitError as error:  # The rest needs no simulator.
+                notes.append(f"{subject.name} was not played in closed loop. {error}")
         if subject.cameras and not measured.looks:
             notes.append(f"The attention of {subject.name}'s host could not be read.")
         if subject.policy.goal_encoder and "follows_goal" not in measured.figures["health"]:

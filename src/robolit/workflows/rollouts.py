@@ -62,4 +62,4 @@ def roll_out(policy: TrainedPolicy, scenes: int) -> list[dict[str, Any]]:
         try:
             return pool.map(play, jobs)
         except WorkerCrash as crash:
-            raise RobolitError(f"The simulator crashed: {crash.cause} To do without it, pass --scenes 0.") from None
+            raise RobolitError(f"The simulator crashed: {crash.cause}") from None

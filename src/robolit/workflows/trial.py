@@ -84,6 +84,7 @@ class _Session:
         self.pause = max(self.pause, 1.2 * (time.monotonic() - start) * bool(self.arm.period))
 
     def _chunk(self, policy: TrainedPolicy, task: str, seen: dict[str, Any]) -> list[np.ndarray]:
+        self.arm.wait()
         ready = time.monotonic() + self.pause
         images = {name: None if name in self.config.absent else np.asarray(seen[name]) for name in policy.cameras}
         state = [seen[key] for key in channels(policy.card.state_names, seen, "state")]

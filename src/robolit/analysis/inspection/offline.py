@@ -90,7 +90,9 @@ def _goals(subject: Subject, rows: np.ndarray, frames: dict[str, Tensor]) -> Fil
         decoded.append(policy.decode_goal(*policy.condition(batch.observation, None)[1:]).cpu())
     restore = (card.goal_range or card.state_range).restore
     values = (subject.samples.poses[rows], subject.samples.goals[rows], torch.cat(decoded))
-    return Film(frames, list(card.goal_names or card.state_names), *(restore(x.numpy()) for x in values))
+    names = list(card.goal_names or card.state_names)
+    names = [f"{name}[{index}]" if names.count(name) > 1 else name for index, name in enumerate(names)]
+    return Film(frames, names, *(restore(x.numpy()) for x in values))
 
 
 def _health(subject: Subject, rows: np.ndarray) -> list[health.Check]:
