@@ -18,7 +18,7 @@ from torch import Tensor
 
 from robolit.data.normalization import Range
 from robolit.hosts import TrainableHost, host_class
-from robolit.method import RECIPES, Batch, Features, Layer, Observation, Policy, Tokens
+from robolit.method import RECIPES, Batch, Features, Layer, Observation, Policy, Source, Tokens
 from robolit.training.card import PolicyCard
 from robolit.training.checkpoint import Checkpoint, save_checkpoint
 
@@ -155,12 +155,14 @@ def check_all_that_should_learn_gets_a_gradient(name: str) -> None:
             policy.requires_grad_(True).zero_grad()
             policy.train()(random_batch(host)).loss.backward()
             roles = host.parameter_roles()
+            lone = host.encode(random_batch(host).observation, False).layers[0].semantic.mask.shape[1] == 1
             exempt = {*roles.fixed, *(roles.backbone if stage == 1 else ())}
             for key, parameter in policy.named_parameters():
                 gradient, where = parameter.grad, f"In {recipe}'s Stage {stage}, {key}"
                 if key in learning:
-                    # A key's bias shifts all scores alike, so its gradient can be exactly zero.
-                    alive = gradient is not None and (gradient.any() or key.endswith("bias"))
+                    # A key's bias shifts all scores alike, and attention to a lone token has nothing to choose.
+                    reads_one = lone and (".read_semantics." in key or policy.stage.expert_sees == (Source.SEMANTIC,))
+                    alive = gradient is not None and (gradient.any() or key.endswith("bias") or reads_one)
                     _require(alive, f"{where} should learn, but gets no gradient.")
                 elif parameter not in exempt:
                     _require(gradient is None or not gradient.any(), f"{where} is in use, but frozen.")

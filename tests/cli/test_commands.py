@@ -22,7 +22,7 @@ def test_train_prints_one_json_document_and_progress_elsewhere(toy, tmp_path, ca
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("trian", "Choose from: demo, data collect"),
+        ("trian", "Choose from: demo, data check"),
         ("train --data ./nowhere --out run", "nowhere has no meta/info.json"),
         ("eval ./nowhere --out results", "is not a run"),
         ("eval ./nowhere --out results --benchmark libero-plus", "--libero-plus DIR"),
