@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-import httpx
 from huggingface_hub import CommitOperationAdd, HfApi, ModelCardData
 
 from robolit.errors import RobolitError
@@ -72,9 +71,11 @@ def push(run: str | Path, repository: str, *, checkpoint: int | None = None, pub
         if not public and not hub.repo_info(repository).private:
             raise RobolitError(f"{repository} exists and anyone can see it. Pass --public, or name another.")
         hub.create_commit(repository, files, commit_message=f"Add the policy at step {found.training['step']}")
-    except (OSError, ValueError, httpx.HTTPError) as error:
+    except RobolitError:
+        raise
+    except Exception as error:  # The Hub's client raises those of whichever HTTP library its version uses.
         raise RobolitError(
-            f"The Hub did not take {repository}: {str(error).splitlines()[0]} "
+            f"The Hub did not take {repository}: {str(error).partition('\n')[0]} "
             "Check the network, and run `hf auth login` with a token that can write."
         ) from None
     return str(address)
