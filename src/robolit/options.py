@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
@@ -21,6 +21,11 @@ def check_types(options: Any) -> None:
         for literal in (part for part in (hint, *get_args(hint)) if get_origin(part) is Literal):
             if value not in (*get_args(literal), getattr(type(options), name)) and type(value) not in get_args(hint):
                 raise unknown(name, value, get_args(literal))
+
+
+def listed(*items: str | Path | Sequence[str | Path]) -> list[str | Path]:
+    """Paths that were given one by one, in lists, or both."""
+    return [path for item in items for path in ([item] if isinstance(item, str | Path) else item)]
 
 
 def as_words(options: dict[str, Any]) -> list[str]:

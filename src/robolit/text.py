@@ -11,3 +11,8 @@ def printable(text: str) -> str:
 def spelling(name: str) -> str:
     """What two ways of writing one name have in common."""
     return name.casefold().replace("_", " ").rstrip(".")
+
+
+def chart_text(words: str) -> str:
+    """matplotlib would take what lies between two dollar signs for a formula."""
+    return printable(words).replace("$", r"\$")

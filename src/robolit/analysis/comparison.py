@@ -13,6 +13,7 @@ from robolit.analysis.loading import Contender, Key, Record, common_protocol, lo
 from robolit.analysis.verdict import verdict
 from robolit.benchmarks.contract import AXES, CLEAN
 from robolit.errors import RobolitError
+from robolit.options import listed
 
 type Row = dict[str, Any]
 
@@ -133,7 +134,7 @@ def compare(
     *results: str | Path | Sequence[str | Path], out: str | Path | None = None, inspection: str | Path | None = None
 ) -> Comparison:
     """Compares results folders, or folders of them. Differences are each policy minus the first."""
-    paths = [path for item in results for path in ([item] if isinstance(item, str | Path) else item)]
+    paths = listed(*results)
     if inspection and Path(out or "").suffix.lower() != ".html":
         raise RobolitError("--inspection adds pictures to a web page, so it needs --out FILE.html.")
     contenders = load_contenders(paths)

@@ -7,13 +7,10 @@ from matplotlib.figure import Figure
 
 from robolit.analysis import tables
 from robolit.analysis.clips import Clip, shared_episode
-from robolit.text import printable
+from robolit.text import chart_text
 
 
 def png(document: dict[str, Any], clips: dict[str, list[Clip]], colours: dict[str, str]) -> bytes:
-    def text(words: str) -> str:
-        return printable(words).replace("$", r"\$")
-
     rows, names = tables.axis_rows(document), list(colours)
     columns = max(len(rows), 4)
     figure = Figure(figsize=(1.45 * columns, 4.2 if clips else 3), dpi=110, layout="constrained")
@@ -21,7 +18,7 @@ def png(document: dict[str, Any], clips: dict[str, list[Clip]], colours: dict[st
     for (axis, row), frame, chart in zip(rows, frames, charts, strict=True):
         frame.set_axis_off()
         counted = document["overall"]["axes"]
-        frame.set_title(text(f"mean of {len(counted)} shifts" if axis == "overall" else axis), fontsize=10)
+        frame.set_title(chart_text(f"mean of {len(counted)} shifts" if axis == "overall" else axis), fontsize=10)
         if axis in clips:
             frame.imshow((shared_episode(clips[axis]) or clips[axis])[0].first_frame)
         for position, name in enumerate(names):
@@ -32,7 +29,7 @@ def png(document: dict[str, Any], clips: dict[str, list[Clip]], colours: dict[st
         chart.set(xticks=[], ylim=(0, 110), yticks=range(0, 101, 25) if chart is charts[0] else [])
         chart.spines[["top", "right"] if chart is charts[0] else ["top", "right", "left"]].set_visible(False)
     charts[0].set_ylabel("success, %, with 95% intervals", fontsize=9)
-    figure.legend(charts[0].patches, map(text, names), loc="outside lower center", ncols=5, frameon=False)
-    figure.suptitle(text(tables.heading(document)), fontsize=9, color="#555")
+    figure.legend(charts[0].patches, map(chart_text, names), loc="outside lower center", ncols=5, frameon=False)
+    figure.suptitle(chart_text(tables.heading(document)), fontsize=9, color="#555")
     figure.savefig(picture := io.BytesIO(), format="png", metadata={"Software": None})
     return picture.getvalue()

@@ -17,13 +17,9 @@ from robolit.data.goals import Goal, find_goal
 from robolit.data.joining import join
 from robolit.data.metadata import Metadata
 from robolit.errors import RobolitError, require_at_least
-from robolit.options import as_words, check_types
+from robolit.options import as_words, check_types, listed
 
 type Sources = str | Path | Sequence[str | Path]
-
-
-def listed(sources: Sources) -> list[str | Path]:
-    return [sources] if isinstance(sources, str | Path) else list(sources)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from robolit.data.config import DataOptions
 from robolit.data.survey import Sources
 from robolit.deploy.trained import TrainedPolicy, load
 from robolit.errors import RobolitError, require_at_least
-from robolit.options import check_types
+from robolit.options import check_types, listed
 from robolit.progress import note
 from robolit.training.run import MANIFEST, Run
 from robolit.workflows.entrants import identity_of
@@ -56,7 +56,7 @@ def inspect(
     **options: Any,
 ) -> Inspection:
     """The options are fields of `DataOptions`, where they differ from those that a run was trained with."""
-    paths = [path for item in runs for path in ([item] if isinstance(item, str | Path) else item)]
+    paths = listed(*runs)
     require_at_least(2, samples=samples)
     require_at_least(0, scenes=scenes)
     check_types(DataOptions(**options))

@@ -14,10 +14,11 @@ from accelerate import Accelerator, InitProcessGroupKwargs, init_empty_weights
 from accelerate.utils import parse_flag_from_env, patch_environment
 
 from robolit.data.samples import Samples
-from robolit.data.survey import Sources, listed, survey
+from robolit.data.survey import Sources, survey
 from robolit.errors import RobolitError, require_at_least
 from robolit.hosts import Size, TrainableHost
 from robolit.method import RECIPES, Policy
+from robolit.options import listed
 from robolit.progress import note, send_to
 from robolit.provenance import library_versions
 from robolit.storage import claim, digest

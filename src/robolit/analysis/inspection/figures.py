@@ -10,14 +10,10 @@ from PIL import Image, ImageDraw
 from robolit.analysis.inspection import edits
 from robolit.analysis.inspection.offline import Film, Measured
 from robolit.benchmarks.results import encode_video
-from robolit.text import printable
+from robolit.text import chart_text
 
 POSE, GOAL, DECODED = "#ffffff", "#56b4e9", "#ff00ff"
 FILM_SIZE = 392
-
-
-def _plain(words: str) -> str:
-    return printable(words).replace("$", r"\$")
 
 
 def _png(figure: Figure) -> bytes:
@@ -32,9 +28,9 @@ def attention_maps(runs: dict[str, Measured]) -> bytes | None:
     columns = list(dict.fromkeys(edit for run in runs.values() for edit in run.looks))
     figure = Figure((1.25 * len(columns) + 0.5, 1.25 * len(rows) + 0.3), layout="constrained")
     for (name, camera), cells in zip(rows, figure.subplots(len(rows), len(columns), squeeze=False), strict=True):
-        cells[0].set_ylabel(_plain(f"{name[-16:]}: {camera[-10:]}").replace(": ", "\n"), fontsize=10)
+        cells[0].set_ylabel(chart_text(f"{name[-16:]}: {camera[-10:]}").replace(": ", "\n"), fontsize=10)
         for edit, cell in zip(columns, cells, strict=True):
-            cell.set(xticks=[], yticks=[], title=_plain(edit[:14]) if (name, camera) == rows[0] else "")
+            cell.set(xticks=[], yticks=[], title=chart_text(edit[:14]) if (name, camera) == rows[0] else "")
             frame, weights = runs[name].looks.get(edit, {}).get(camera, (None, None))
             if frame is not None:
                 cell.imshow(frame.permute(1, 2, 0), extent=(0, 1, 0, 1))
@@ -46,12 +42,10 @@ def attention_maps(runs: dict[str, Measured]) -> bytes | None:
 
 def goal_video(film: Film, camera: str, project: Any) -> tuple[bytes, np.ndarray]:
     """The video and one frame of it. `project` takes points in metres to shares of the frame's width and height."""
-    frames = []
-    for index, frame in enumerate(film.frames[camera]):
+    points = np.stack([x[:, :3] for x in (film.poses, film.goals, film.decoded)], axis=1)
+    places, frames = FILM_SIZE * project(points.reshape(-1, 3)).reshape(-1, 3, 2), []
+    for frame, (pose, goal, decoded) in zip(film.frames[camera], places, strict=True):
         image = Image.fromarray(frame.permute(1, 2, 0).numpy()).resize((FILM_SIZE, FILM_SIZE), Image.Resampling.BICUBIC)
-        pose, goal, decoded = FILM_SIZE * project(
-            np.stack([x[index, :3] for x in (film.poses, film.goals, film.decoded)])
-        )
         pen = ImageDraw.Draw(image)
         pen.line([tuple(pose), tuple(decoded)], POSE, 2)
         pen.circle(tuple(goal), 11, outline=GOAL, width=4)
@@ -68,7 +62,7 @@ def goal_path(film: Film) -> bytes:
     axes = figure.add_subplot(projection="3d")
     axes.plot(*film.goals[:, shown].T, "o-", color=GOAL, label="true goal", markersize=4)
     axes.plot(*film.decoded[:, shown].T, ".-", color=DECODED, label="decoded goal")
-    axes.set(**{f"{axis}label": _plain(film.names[index]) for axis, index in zip("xyz", shown, strict=True)})
+    axes.set(**{f"{axis}label": chart_text(film.names[index]) for axis, index in zip("xyz", shown, strict=True)})
     axes.locator_params(nbins=4)
     axes.legend()
     return _png(figure)
@@ -87,7 +81,7 @@ def paths(runs: dict[str, list[dict[str, Any]]]) -> bytes:
             cell, (x, y, _) = cells[scenes.index(rollout["scene"])], np.transpose(rollout["path"])
             (lines[label],) = cell.plot(y, -x, color=colour, linewidth=width, zorder=width)
             cell.plot(y[-1], -x[-1], {True: "o", False: "x", None: "."}[rollout["success"]], color=colour, zorder=3)
-            cell.set(title=_plain(f"{name[-24:]}, scene {rollout['scene'] + 1}"), xlabel="y, m", ylabel="-x, m")
+            cell.set(title=chart_text(f"{name[-24:]}, scene {rollout['scene'] + 1}"), xlabel="y, m", ylabel="-x, m")
     figure.legend(lines.values(), lines, loc="outside right upper")
     return _png(figure)
 
@@ -104,7 +98,7 @@ def curves(runs: dict[str, Measured], colours: dict[str, str]) -> bytes | None:
                         (x["step"], x[part][key]) for x in run.curves if x["stage"] == stage and key in x.get(part, {})
                     ]
                     if points:
-                        label = _plain(f" {name}" + ", Stage 1" * (stage == 1)) if part == "train" else None
+                        label = chart_text(f" {name}" + ", Stage 1" * (stage == 1)) if part == "train" else None
                         drawn = axes.plot(
                             *zip(*points, strict=True), style, color=colours[name], label=label, markersize=4
                         )
