@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from robolit.benchmarks.libero.control import HeldAction
 from robolit.benchmarks.libero.tasks import CAMERAS, FPS, SETTLING_STEPS
 from robolit.benchmarks.opengl import mujoco
 from robolit.benchmarks.rendering import Cameras
@@ -38,6 +39,7 @@ class Scene:
         options = mujoco.MjvOption()
         options.geomgroup[0] = 0  # Collision shapes.
         self.cameras = Cameras(self.model, CAMERAS.values(), size, draft, options)
+        self._held = HeldAction(self.robot, self.model, self.data)
         self.steps = 0
 
         @sensor(modality="image")
@@ -79,7 +81,10 @@ class Scene:
         """robosuite's step, bit for bit, with one pass of the dynamics a substep where it makes three."""
         for substep in range(int(self.env.control_timestep / self.env.model_timestep)):
             mujoco.mj_step1(self.model, self.data)
-            self.env._pre_action(action, policy_step=substep == 0)
+            if substep:
+                self._held.apply(action)
+            else:
+                self.env._pre_action(action, policy_step=True)
             mujoco.mj_step2(self.model, self.data)
             self.env._update_observables()
         if self.data.warning[mujoco.mjtWarning.mjWARN_BADQACC].number:
