@@ -42,6 +42,14 @@ def test_workers_batches_and_order_change_no_start_or_noise(tmp_path):
     assert not looks(episodes(), seed=1)[0] & alone[0]
 
 
+def test_more_workers_than_cores_are_answered_together(tmp_path, monkeypatch):
+    monkeypatch.setattr("robolit.benchmarks.runner.available_cores", lambda: 1)
+    sizes = []
+    stand_still = lambda queries: sizes.append(len(queries)) or [np.zeros((8, 1))] * len(queries)  # noqa: E731
+    run(tmp_path, episodes(tasks=1, max_steps=10), stand_still, workers=4)
+    assert sizes == [4, 4, 4]
+
+
 def test_scenes_are_reused_and_drawn_only_for_a_look(tmp_path):
     outcomes, corridor = run(tmp_path, episodes(max_steps=10), lambda queries: [np.zeros((8, 1))] * len(queries))
     assert {(outcome.success, outcome.steps) for outcome in outcomes} == {(False, 10)}

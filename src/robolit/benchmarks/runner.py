@@ -11,7 +11,7 @@ import numpy as np
 
 from robolit.benchmarks import hosting
 from robolit.benchmarks.contract import Actor, Benchmark, Episode, Query
-from robolit.benchmarks.worker import Worker, WorkerCrash
+from robolit.benchmarks.worker import Worker, WorkerCrash, available_cores
 from robolit.errors import RobolitError
 from robolit.seeds import seed_for
 
@@ -135,7 +135,8 @@ class Runner:
         lanes = [_Lane(self, slot, backlog) for slot in range(min(self.workers, len(episodes)))]
         for lane in lanes:
             lane.start()
-        running, errors_in_a_row = len(lanes), 0
+        running, errors_in_a_row, cores = len(lanes), 0, available_cores()
+        queries: list[Query] = []
         try:
             while running:
                 events = [self.events.get()]
@@ -150,9 +151,12 @@ class Runner:
                         )
                 for error in (event for event in events if isinstance(event, Exception)):
                     raise error
-                if queries := [event for event in events if isinstance(event, Query)]:
+                queries += [event for event in events if isinstance(event, Query)]
+                # While the other simulators fill the cores, waiting for a larger batch costs nothing.
+                if queries and running - len(queries) < cores:
                     for query, chunk in zip(queries, self.actor.predict(queries), strict=True):
                         lanes[query.slot].answers.put(self._executed(chunk))
+                    queries = []
         finally:
             for lane in lanes:
                 lane.stop()
