@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
@@ -68,14 +68,12 @@ class FrameCache:
                     write_json(marker, {"episodes": count})
                     advance()
 
-    def read(self, rows: np.ndarray, camera: str, views: np.ndarray) -> Tensor:
+    def read(self, rows: np.ndarray, camera: str, views: np.ndarray, into: Iterable[np.ndarray]) -> None:
         """One view of each of the dataset's `rows`. Read, not mapped, so that memory use stays flat."""
         cameras = list(self.dataset.cameras)
         items = (np.searchsorted(self.rows, rows) * len(cameras) + cameras.index(camera)) * self.views + views
-        result = torch.empty(len(rows), *self.shape, dtype=self.dtype)
         with self._path.open("rb", buffering=0) as file:
-            for item, target in zip(items, result.numpy(), strict=True):
+            for item, target in zip(items, into, strict=True):
                 file.seek(item * self._item_bytes)
                 if file.readinto(target) != self._item_bytes:
                     raise RobolitError(f"{self._path} was cut short during training. Run the command again.")
-        return result

@@ -118,7 +118,7 @@ class Images:
         items, first = torch.empty(len(rows), *self.caches[0].shape, dtype=self.caches[0].dtype), 0
         for cache in self.caches:
             chosen = np.flatnonzero((first <= views) & (views < first + cache.views))
-            items[chosen] = cache.read(rows[chosen], camera, views[chosen] - first)
+            cache.read(rows[chosen], camera, views[chosen] - first, into=map(items.numpy().__getitem__, chosen))
             first += cache.views
         return items.to(self._device)
 
