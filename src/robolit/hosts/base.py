@@ -23,6 +23,7 @@ class HostSpec:
     action_size: int
     horizon: int
     interface: InterfaceConfig
+    extra_parameters: int = 0  # A host that `grows` enlarges its expert by at least this many.
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ class TrainableHost(Host):
     # For a world model: it is given the frames that lie these many steps ahead.
     sees_future: ClassVar[bool] = False
     future_steps: tuple[int, ...] = ()
+    grows: ClassVar[bool] = False
 
     def __init__(self, spec: HostSpec, options: dict[str, Any], assets: Path | None = None) -> None:
         super().__init__()

@@ -43,8 +43,9 @@ def glance(
     return (read if value.bias is None else read + value.bias) * mask.any(dim=-1, keepdim=True)
 
 
-def feed_forward(width: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
+def feed_forward(width: int, extra_units: int = 0) -> nn.Sequential:
+    units = 4 * width + extra_units
+    return nn.Sequential(nn.Linear(width, units), nn.GELU(), nn.Linear(units, width))
 
 
 class AttentionBlock(nn.Module):

@@ -34,6 +34,7 @@ class PolicyCard:
     goal_names: tuple[str, ...] = ()  # and their range, where the goal is not the state
     goal_range: Range | None = None
     limits: Limits | None = None
+    extra_parameters: int = 0  # of the expert, in place of an interface
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "PolicyCard":
@@ -65,7 +66,9 @@ class PolicyCard:
     ) -> tuple[Policy, TrainableHost]:
         """`start` may set the host's weights, before any adapters change their names."""
         state_size, action_size = len(self.state_range.low), len(self.action_range.low)
-        spec = HostSpec(tuple(self.cameras), state_size, action_size, self.horizon, self.interface)
+        spec = HostSpec(
+            tuple(self.cameras), state_size, action_size, self.horizon, self.interface, self.extra_parameters
+        )
         host = host_class(self.host)(spec, self.host_options, assets)
         if start:
             start(host)

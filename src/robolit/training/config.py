@@ -27,6 +27,8 @@ class TrainConfig(DataOptions):
     """lit, baseline, blind, or an ablation: baseline-pose, staged, latents-only, direct-vision, no-stage1, no-pose."""
     show_language: bool = False
     """Let the expert see language and state beside the latents. By default it sees the latents alone."""
+    match_parameters: bool = False
+    """For a recipe without latents, widen compact's expert until as many parameters learn as with lit."""
     augment: bool = True
     """Jitter colour, sharpness and framing. The paper does not."""
     train_backbone: bool = False

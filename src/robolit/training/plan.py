@@ -105,6 +105,8 @@ def check_config(config: TrainConfig) -> None:
         require_extra("lora", "peft")
     if host_class(config.host).sees_future and (config.frame_stride or 1) > 1:
         raise RobolitError(f"{config.host} learns from the frames that follow each one. Drop --frame-stride.")
+    if config.match_parameters and not host_class(config.host).grows:
+        raise RobolitError(f"The expert of {config.host} has a fixed size. Drop --match-parameters.")
     sizes = host_class(config.host).sizes
     if config.size not in (None, *sizes):
         raise unknown("size", config.size, sizes)

@@ -2,9 +2,8 @@
 
 import json
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from datetime import timedelta
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,26 +12,18 @@ import torch
 from accelerate import Accelerator, InitProcessGroupKwargs, init_empty_weights
 from accelerate.utils import parse_flag_from_env, patch_environment
 
-from robolit.data.samples import Samples
-from robolit.data.survey import Sources, survey
+from robolit.data.survey import Sources
 from robolit.errors import RobolitError, require_at_least
-from robolit.hosts import Size, TrainableHost
-from robolit.method import RECIPES, Policy
-from robolit.options import listed
 from robolit.progress import note, send_to
 from robolit.provenance import library_versions
 from robolit.storage import claim, digest
-from robolit.training.card import PolicyCard
-from robolit.training.checkpoint import FORMAT_VERSION, Checkpoint
+from robolit.training.checkpoint import Checkpoint
 from robolit.training.config import TrainConfig
 from robolit.training.estimate import StageEstimate, estimate
-from robolit.training.identity import settled
 from robolit.training.images import Images
+from robolit.training.job import Job
 from robolit.training.parallel import Layout
-from robolit.training.plan import check_config, horizon_for, make_card, make_plan, size_for
-from robolit.training.presets import with_preset
 from robolit.training.run import MANIFEST, Run, find_checkpoint
-from robolit.training.start import stage1_of, start_from
 from robolit.training.trainer import Trainer
 
 PATIENCE = timedelta(hours=6)  # for another machine that is still filling its cache
@@ -46,51 +37,11 @@ class TrainResult:
     held_out: dict[str, float]
 
 
-@dataclass(frozen=True)
-class _Job:
-    """All that the options and the dataset settle."""
-
-    config: TrainConfig
-    size: Size
-    samples: Samples
-    card: PolicyCard
-    stage1: Checkpoint | None
-    remarks: list[str]
-
-    @classmethod
-    def of(cls, data: Sources, out: str | Path, options: dict[str, Any], dry: bool = False) -> "_Job":
-        config = TrainConfig(data=tuple(map(str, listed(data))), out=Path(out).expanduser(), **with_preset(options))
-        check_config(config)
-        with_images = RECIPES[config.recipe].stage2.images and not dry
-        found = survey(data, config, partial(horizon_for, config), with_images)
-        found.findings.require_none()
-        assert found.dataset and found.goal
-        dataset = found.for_training() if with_images else found.dataset
-        size = size_for(config, dataset)
-        samples = Samples(dataset, horizon_for(config, dataset), config.held_out, found.goal.channels)
-        remarks = [
-            *(f"Warning: {warning}" for warning in found.findings.warnings),
-            f"The goal is {found.goal.description}.",
-        ]
-        card, stage1 = make_card(config, size, samples), None
-        if config.from_stage1:
-            held_out = [dataset.episodes[position].index for position in samples.held_out_episodes]
-            stage1 = stage1_of(config.from_stage1, card, held_out)
-            config = replace(config, stage1_steps=stage1.training["step"])
-        return cls(config, size, samples, card, stage1, remarks)
-
-    def build(self, source: str | None = None) -> tuple[Policy, TrainableHost]:
-        try:
-            return self.card.build(start=partial(start_from, source) if source else None)
-        except ValueError as error:
-            raise RobolitError(f"The host could not be built: {error}") from None
-
-
 def dry_run(data: Sources, devices: int = 1, **options: Any) -> list[StageEstimate]:
     """Each stage's parameters, and its memory on each of `devices` GPUs. It loads no weights and writes nothing."""
     require_at_least(1, devices=devices)
-    job = _Job.of(data, options.pop("out", ""), options, dry=True)
-    plan = make_plan(job.config, job.size, job.samples.dataset, on_cpu=False)
+    job = Job.of(data, options.pop("out", ""), options, dry=True)
+    plan = job.plan(on_cpu=False)
     layout = Layout.of(job.config, job.size, devices, has_bf16=True)
     with init_empty_weights():
         policy, host = job.build()
@@ -127,7 +78,7 @@ def _accelerator(config: TrainConfig) -> Accelerator:
 
 def train(data: Sources, out: str | Path, **options: Any) -> TrainResult:
     """Trains a policy in the folder `out`, or resumes it. The options are the fields of `TrainConfig`."""
-    job = _Job.of(data, out, options | ({"fsdp": True} if parse_flag_from_env("ACCELERATE_USE_FSDP") else {}))
+    job = Job.of(data, out, options | ({"fsdp": True} if parse_flag_from_env("ACCELERATE_USE_FSDP") else {}))
     if parse_flag_from_env("ACCELERATE_USE_DEEPSPEED"):
         raise RobolitError("robolit does not train under DeepSpeed. Launch it with --multi_gpu, and pass --fsdp.")
     # Under accelerate's own FSDP, transformers would load pretrained weights in the first process alone.
@@ -135,7 +86,7 @@ def train(data: Sources, out: str | Path, **options: Any) -> TrainResult:
         return _train(job)
 
 
-def _train(job: _Job) -> TrainResult:
+def _train(job: Job) -> TrainResult:
     config, size, samples, card, stage1 = job.config, job.size, job.samples, job.card, job.stage1
     dataset, run = samples.dataset, Run(config.out)
     accelerator = _accelerator(config)
@@ -144,7 +95,7 @@ def _train(job: _Job) -> TrainResult:
         send_to(lambda event: None)
     has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     layout = Layout.of(config, size, accelerator.num_processes, has_bf16)
-    plan = make_plan(config, size, dataset, on_cpu=device.type == "cpu" and not layout.sharded)
+    plan = job.plan(on_cpu=device.type == "cpu" and not layout.sharded)
     for stage in plan.stages:
         layout.parts(stage.batch_size, with_images=stage.number == 2 and card.stages.stage2.images)
     several = f" in {layout.processes} processes" * (layout.processes > 1)
@@ -168,16 +119,8 @@ def _train(job: _Job) -> TrainResult:
         images = Images(dataset, host, plan.augment, plan.cache_features, plan.frame_stride)
         images.check_size(config.cache_gb or size.cache_gb)
 
-    identity = {
-        "format_version": FORMAT_VERSION,
-        "dataset": dataset.fingerprint,
-        "plan": settled(plan),
-        "policy": card.identity(),
-        "stage1_from": stage1.training["run"] if stage1 else None,
-    }
-    run_id = digest(identity)
-    # Runs of one family differ in their seed alone.
-    family = digest(identity | {"plan": settled(replace(plan, seed=0)), "stage1_from": None})
+    identity = job.identity(plan)
+    run_id, family = digest(identity), job.family(plan)
     given = json.loads(json.dumps(asdict(config), default=str))
     notes = {"id": run_id, "options": given, "versions": library_versions()}
     with claim(run.folder, MANIFEST, identity, **notes) if main else nullcontext():

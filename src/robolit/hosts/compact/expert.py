@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from robolit.hosts.base import HostSpec
 from robolit.method import Tokens
 from robolit.method.attention import attend, feed_forward, glance
 
@@ -37,7 +38,7 @@ class ContextReader(nn.Module):
 
 
 class ExpertLayer(nn.Module):
-    def __init__(self, width: int, heads: int) -> None:
+    def __init__(self, width: int, heads: int, extra_units: int) -> None:
         super().__init__()
         self.heads = heads
         self.modulation = nn.Linear(width, 6 * width)
@@ -45,7 +46,7 @@ class ExpertLayer(nn.Module):
         nn.init.zeros_(self.modulation.bias)
         self.read_query, self.read_output = nn.Linear(width, width), nn.Linear(width, width)
         self.mix_input, self.mix_output = nn.Linear(width, 3 * width), nn.Linear(width, width)
-        self.feed_forward = feed_forward(width)
+        self.feed_forward = feed_forward(width, extra_units)
 
     def forward(self, hidden: Tensor, time: Tensor, context: Context, reader: ContextReader) -> Tensor:
         """`hidden` is (batch, draws, tokens, width). A sample's draws of noise share its context."""
@@ -64,15 +65,17 @@ class ExpertLayer(nn.Module):
 
 
 class Expert(nn.Module):
-    def __init__(self, action_size: int, horizon: int, tokens: int, layers: int, width: int, heads: int) -> None:
+    def __init__(self, spec: HostSpec, tokens: int, layers: int) -> None:
         super().__init__()
+        action_size, horizon, width, heads = spec.action_size, spec.horizon, spec.interface.width, spec.interface.heads
+        extra_units = math.ceil(spec.extra_parameters / (layers * (2 * width + 1)))
         # Neighbouring actions share a token, so that the cost is the same at any frame rate.
         self.steps_per_token = math.ceil(horizon / tokens)
         self.input = nn.Linear(self.steps_per_token * action_size, width)
         self.positions = nn.Parameter(0.5 * torch.randn(math.ceil(horizon / self.steps_per_token), width))
         self.time = nn.Sequential(nn.Linear(2 * TIME_FREQUENCIES, width), nn.SiLU())
         self.contexts = nn.ModuleList(ContextReader(width, heads) for _ in range(layers))
-        self.layers = nn.ModuleList(ExpertLayer(width, heads) for _ in range(layers))
+        self.layers = nn.ModuleList(ExpertLayer(width, heads, extra_units) for _ in range(layers))
         self.output = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, self.steps_per_token * action_size))
 
     def forward(self, noisy: Tensor, time: Tensor, contexts: list[Context]) -> Tensor:

@@ -32,6 +32,7 @@ def _smooth_places(layers: int, cameras: int, side: int, width: int) -> Tensor:
 
 class CompactHost(TrainableHost):
     sizes = SIZES
+    grows = True
     channel_weights: Tensor
 
     def __init__(self, spec: HostSpec, options: dict[str, Any], assets: Path | None = None) -> None:
@@ -50,7 +51,7 @@ class CompactHost(TrainableHost):
         self.state_encoder = nn.Sequential(
             nn.Linear(spec.state_size, 2 * width), nn.GELU(), nn.Linear(2 * width, layers * width)
         )
-        self.expert = Expert(spec.action_size, spec.horizon, chosen.action_tokens, layers, width, spec.interface.heads)
+        self.expert = Expert(spec, chosen.action_tokens, layers)
         # DINOv2 does not know which camera a patch is from, and its sense of place fades with depth.
         shape = (layers, len(spec.cameras), self.side**2, width)
         if chosen.grounded:
@@ -109,7 +110,7 @@ class CompactHost(TrainableHost):
         positions = torch.cat([self.patch_positions[:, self.spec.cameras.index(name)] for name in cameras], dim=1)
         layers = [torch.cat([encoded[name][:, layer] for name in cameras], dim=1) for layer in range(len(positions))]
         if self.training and self.options.patch_noise:
-            layers = [patches + self._noise_like(patches) for patches in layers]
+            layers = [patches.add_(self._noise_like(patches)) for patches in layers]
         if self.options.grounded:
             return [Tokens(patches, mask, places) for patches, places in zip(layers, positions, strict=True)]
         return [Tokens(patches + places, mask) for patches, places in zip(layers, positions, strict=True)]
