@@ -32,6 +32,23 @@ def test_holm():
     assert statistics.holm([0.04, 0.01, 0.03, 0.9]) == pytest.approx([0.09, 0.04, 0.09, 0.9])
 
 
+@pytest.mark.parametrize("count", [8, 30])
+def test_the_rank_correlations_interval_covers_and_agrees_with_its_p(count):
+    random, covered, pearson = np.random.default_rng(0), 0, 0.6
+    for _ in range(300):
+        pairs = random.multivariate_normal([0, 0], [[1, pearson], [pearson, 1]], count)
+        interval, p_value = statistics.rank_correlation(*pairs.T)
+        covered += interval.low <= 6 / np.pi * np.arcsin(pearson / 2) <= interval.high
+        assert (p_value < 0.05) == (interval.low > 0 or interval.high < 0)
+    assert covered >= 0.92 * 300
+
+
+def test_a_perfect_order_of_few_is_not_certain_and_a_constant_has_none():
+    interval, _ = statistics.rank_correlation([1, 2, 3, 4], [1, 4, 9, 16])
+    assert interval.low < 0 and interval.estimate == interval.high == 1
+    assert statistics.rank_correlation([1, 2, 3, 4], [5, 5, 5, 5]) is None
+
+
 def test_axes_count_equally_whatever_their_sizes():
     assert statistics.success([np.ones((1, 1000)), np.zeros((1, 10))]).estimate == 0.5
 

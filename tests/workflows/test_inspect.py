@@ -57,6 +57,8 @@ def test_a_healthy_run_passes_in_training_and_in_the_report(healthy, signs, tmp_
         assert error["copied"] == pytest.approx(0.8 / 3, abs=0.07) and error["decoded"] < error["copied"] / 2
     changes = found["chunk_change"]
     assert list(changes) == [*EDITS, "instruction"] and changes["blur"] < 0.01 < 0.1 < changes["colour"]
+    assert found["chunk_error"]["clean"] < found["chunk_error"]["colour"] < 0.7  # what the mean chunk would get
+    assert found["held_out"] == Run(healthy).last_held_out()
     assert (tmp_path / "a.html").read_text().count("data:image/png") == 3  # attention, the goal's path, the curves
 
 

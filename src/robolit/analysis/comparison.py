@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from robolit.analysis import statistics
+from robolit.analysis import forecasts, statistics
 from robolit.analysis.loading import Contender, Key, Record, common_protocol, load_contenders
+from robolit.analysis.paper import beside_the_paper
 from robolit.analysis.verdict import verdict
 from robolit.benchmarks.contract import AXES, CLEAN
 from robolit.errors import RobolitError
@@ -83,13 +84,35 @@ def _shared(contenders: list[Contender]) -> list[Key]:
     return sorted(keys)
 
 
-def _describe(contender: Contender, shared: int) -> dict[str, Any]:
+def _by_seed(contender: Contender, groups: Sequence[list[Key]]) -> dict[str, float]:
+    rates = np.mean([matrix.mean(axis=1) for matrix in _outcomes(contender, groups)], axis=0)
+    return dict(zip(contender.seeds, rates.tolist(), strict=True))
+
+
+def _augmented(contenders: list[Contender]) -> list[Contender]:
+    """The first policy's augmented twin, and the other augmented policies, which are measured against it too."""
+    augmented = [contender for contender in contenders if contender.name.endswith("+augment")]
+    twin = [contender for contender in augmented if contender.name == f"{contenders[0].name}+augment"]
+    return twin + [other for other in augmented if other is not twin[0]] if twin and augmented[1:] else []
+
+
+def _forecasts(contenders: list[Contender], groups: Sequence[list[Key]]) -> dict[str, Row]:
+    """Without the blind: any user can tell those apart, and they would decide the correlation."""
+    seeing = [contender for contender in contenders if not contender.is_blind]
+    return forecasts.correlations(
+        [(figures, _by_seed(x, groups)[seed]) for x in seeing for seed, figures in x.offline.items()]
+    )
+
+
+def _describe(contender: Contender, shared: int, groups: Sequence[list[Key]]) -> dict[str, Any]:
     records: list[Record] = [record for seed in contender.seeds.values() for record in seed.values()]
     planned = max(source.manifest.get("selection", {}).get("planned_in_all_shards", 0) for source in contender.sources)
     return {
         "name": contender.name,
         "blind": contender.is_blind,
         "seeds": len(contender.seeds),
+        "overall_by_seed": list(_by_seed(contender, groups).values()),
+        "parameters": next((figures["parameters"] for figures in contender.offline.values()), None),
         "episodes": len(records),
         "errors": sum(record["success"] is None for record in records),
         "left_out": max(planned, *map(len, contender.seeds.values())) - shared,
@@ -163,7 +186,7 @@ def compare(
     groups = [axes[axis] for axis in counted]
     document: dict[str, Any] = {
         "protocol": common_protocol([source for contender in contenders for source in contender.sources]),
-        "policies": [_describe(contender, len(keys)) for contender in contenders],
+        "policies": [_describe(contender, len(keys), groups) for contender in contenders],
         "episodes": len(keys),
         "axes": rows,
         "overall": _row(contenders, groups) | {"axes": counted},
@@ -172,6 +195,12 @@ def compare(
         "axis_difficulties": breakdown("axis", "difficulty"),
         "tasks": breakdown("task"),
     }
+    shifted = counted != [CLEAN]
+    if augmented := _augmented(contenders):
+        document["augmented"] = {"overall": _row(augmented, groups)}
+        document["augmented"] |= {CLEAN: _row(augmented, [axes[CLEAN]])} if CLEAN in axes else {}
+    document["paper"] = beside_the_paper(document["overall"]["success"]) if shifted else None
+    document["forecasts"] = _forecasts(contenders, groups) if shifted else {}
     document["partial"] = any(policy["left_out"] for policy in document["policies"])
     document["verdict"] = verdict(document, {contender.name: _outcomes(contender, groups) for contender in contenders})
     document["notes"] = _notes(document)

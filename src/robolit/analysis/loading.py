@@ -14,6 +14,8 @@ from robolit.errors import RobolitError
 from robolit.storage import check_format, differences, read_json, read_lines
 from robolit.text import spelling
 
+INSPECTION = "inspection.json"  # Beside a policy's episodes: what `robolit inspect` measured of it.
+
 type Key = tuple[str, str, str]  # task, axis, episode
 type Record = dict[str, Any]
 
@@ -23,6 +25,7 @@ class Results:
     folder: Path
     records: dict[Key, Record]
     manifest: dict[str, Any]  # empty, if another tool wrote the folder
+    offline: dict[str, Any] | None = None  # from its inspection
 
     @property
     def policy(self) -> dict[str, Any]:
@@ -49,6 +52,11 @@ class Contender:
     @property
     def is_blind(self) -> bool:
         return self.policy.get("recipe") == "blind"
+
+    @property
+    def offline(self) -> dict[str, dict[str, Any]]:
+        """The figures of the seeds that were inspected, by the policy's id."""
+        return {source.policy["id"]: source.offline for source in self.sources if source.offline}
 
     def add(self, results: Results) -> None:
         known = self.seeds.setdefault(results.policy["id"], {})
@@ -95,6 +103,15 @@ def _require_one_spelling(everything: Sequence[Results]) -> None:
                     )
 
 
+def _offline_figures(file: Path, manifest: dict[str, Any]) -> dict[str, Any] | None:
+    if not manifest or not file.exists():
+        return None
+    by_id = {figures["id"]: figures for figures in read_json(file).get("runs", {}).values() if "id" in figures}
+    if by_id and manifest["policy"]["id"] not in by_id:
+        raise RobolitError(f"{file} is not an inspection of the policy that was scored there. Move it away.")
+    return by_id.get(manifest["policy"]["id"])
+
+
 def read_results(file: Path) -> Results:
     manifest = read_json(file.with_name(MANIFEST)) if file.with_name(MANIFEST).exists() else {}
     if manifest:
@@ -108,7 +125,7 @@ def read_results(file: Path) -> Results:
         records[key] = record | {"task": key[0], "axis": key[1]}
     if not records:
         raise RobolitError(f"{file} holds no episodes.")
-    return Results(file.parent, records, manifest)
+    return Results(file.parent, records, manifest, _offline_figures(file.with_name(INSPECTION), manifest))
 
 
 def _files(path: Path) -> list[Path]:

@@ -19,8 +19,8 @@ from robolit.analysis.loading import Contender
 from robolit.errors import RobolitError, unknown
 from robolit.storage import atomic
 
-# Okabe and Ito's colours, which most colour-blind readers can tell apart.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+# Okabe and Ito's colours and then Tol's, which most colour-blind readers can tell apart.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#999933", "#882255", "#000000")
 BLIND_COLOUR = "#666666"
 MEDIA = r'"(data:(?:image/png|image/jpeg|video/mp4);base64,[\w+/=]+)"'
 HEADLINE = re.compile(rf'<(img|video) data-headline="([^"]*)" src={MEDIA}(?: poster={MEDIA})?')

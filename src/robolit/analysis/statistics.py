@@ -140,6 +140,20 @@ def p_value(first: np.ndarray, second: np.ndarray) -> float:
     return max(over_seeds, 2 * float(special.ndtr(-Z * size / towards_zero)))
 
 
+def rank_correlation(first: Sequence[float], second: Sequence[float]) -> tuple[Interval, float] | None:
+    """Spearman's, with Bonett and Wright's (2000) interval and the p-value that goes with it. None for a constant."""
+    from scipy.stats import spearmanr
+
+    if len(first) < 4 or len(set(first)) < 2 or len(set(second)) < 2:
+        return None
+    rho, count = float(spearmanr(first, second).statistic), len(first)
+    # A perfect order may be luck: it is taken as half a swap of neighbours short of perfect.
+    most = 1 - 6 / (count**3 - count)
+    centre, error = math.atanh(min(max(rho, -most), most)), math.sqrt((1 + rho**2 / 2) / (count - 3))
+    interval = Interval(rho, min(rho, math.tanh(centre - Z * error)), max(rho, math.tanh(centre + Z * error)))
+    return interval, 2 * float(special.ndtr(-abs(centre) / error))
+
+
 def more_needed(interval: Interval, count: int, effect: float) -> int:
     """How many to add to `count`, to find a difference of `effect` four times in five. To two figures."""
     error = (interval.high - interval.low) / (2 * Z)

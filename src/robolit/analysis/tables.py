@@ -10,6 +10,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 
+from robolit.benchmarks.contract import CLEAN
 from robolit.text import printable
 
 PARTS = {
@@ -21,6 +22,12 @@ PARTS = {
 }
 SEEN_NOTE = "* Its training imitated this kind of shift."
 METHOD_NOTE = "Success in %, with 95% intervals. Differences are paired, in points; p is corrected across axes (Holm)."
+PAPER_NOTE = "Reported is the paper's figure for MolmoAct2 on LIBERO-Plus: compare the orders, not the figures."
+FORECAST_NOTE = (
+    "Offline figures are inspect's. Each seed counts as a policy and blind ones are left out; p is corrected across "
+    "figures."
+)
+MAX_POLICY_COLUMNS = 5  # With more policies, each gets a row.
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}"}
 _LATEX |= {">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
 _LATEX |= {character: "\\" + character for character in "&%$#_{}"}
@@ -30,6 +37,10 @@ _LATEX |= {character: "\\" + character for character in "&%$#_{}"}
 class Table:
     header: list[str]
     rows: list[list[str]]
+
+    def turned(self) -> "Table":
+        header, *rows = map(list, zip(self.header, *self.rows, strict=True))
+        return Table(header, rows)
 
 
 def _interval(entry: dict[str, float], sign: str = "") -> str:
@@ -47,6 +58,10 @@ def axis_rows(document: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
     return [*document["axes"].items(), *([("overall", document["overall"])] if len(document["axes"]) > 1 else [])]
 
 
+def _has_many(document: dict[str, Any]) -> bool:
+    return len(document["policies"]) > MAX_POLICY_COLUMNS
+
+
 def success_table(document: dict[str, Any], part: str = "axes") -> Table:
     rows = [
         [label, str(row["episodes"])]
@@ -56,11 +71,18 @@ def success_table(document: dict[str, Any], part: str = "axes") -> Table:
         ]
         for label, row in (axis_rows(document) if part == "axes" else document[part].items())
     ]
-    return Table([PARTS[part], "episodes", *(policy["name"] for policy in document["policies"])], rows)
+    table = Table([PARTS[part], "episodes", *(policy["name"] for policy in document["policies"])], rows)
+    return table.turned() if part == "axes" and _has_many(document) else table
 
 
 def difference_table(document: dict[str, Any]) -> Table:
     first, *others = (policy["name"] for policy in document["policies"])
+    if _has_many(document):
+        cells = [
+            [label, *(f"{_interval(x, '+')}{f' p {_p(x)}' if _p(x) else ''}" for x in row["differences"].values())]
+            for label, row in axis_rows(document)
+        ]
+        return Table([f"minus {first}", *others], cells).turned()
     rows = [
         [label, *(cell for entry in row["differences"].values() for cell in (_interval(entry, "+"), _p(entry)))]
         for label, row in axis_rows(document)
@@ -68,8 +90,36 @@ def difference_table(document: dict[str, Any]) -> Table:
     return Table(["axis", *(cell for name in others for cell in (f"{name} minus {first}", "p"))], rows)
 
 
+def summary_tables(document: dict[str, Any]) -> list[Table]:
+    """A row for each policy, where several were trained with several seeds, or stand beside the paper's."""
+    policies, overall = document["policies"], document["overall"]
+    if len(policies) < 2 or not (document["paper"] or any(policy["seeds"] > 1 for policy in policies)):
+        return []
+    clean = document["axes"].get(CLEAN) if overall["axes"] != [CLEAN] else None
+    columns = {
+        "parameters": {x["name"]: f"{x['parameters']:,}" for x in policies if x["parameters"]},
+        CLEAN: {name: _interval(entry) for name, entry in clean["success"].items()} if clean else {},
+        "overall": {name: _interval(entry) for name, entry in overall["success"].items()},
+        "each seed": {x["name"]: " ".join(f"{100 * rate:.0f}" for rate in x["overall_by_seed"]) for x in policies},
+        f"minus {policies[0]['name']}": {name: _interval(x, "+") for name, x in overall["differences"].items()},
+        "reported": {name: f"{100 * x:.2f}" for name, x in (document["paper"] or {}).get("reported", {}).items()},
+    }
+    columns = {title: column for title, column in columns.items() if column}
+    rows = [[policy["name"], *(column.get(policy["name"], "") for column in columns.values())] for policy in policies]
+    return [Table(["policy", *columns], rows)]
+
+
+def forecast_tables(document: dict[str, Any]) -> list[Table]:
+    rows = [
+        [name, str(x["policies"]), f"{x['estimate']:+.2f} ({x['low']:.2f}, {x['high']:.2f})", _p(x)]
+        for name, x in document["forecasts"].items()
+    ]
+    return [Table(["offline figure", "policies", "rank correlation with overall success", "p"], rows)] * bool(rows)
+
+
 def main_tables(document: dict[str, Any]) -> list[Table]:
-    return [success_table(document), *([difference_table(document)] if len(document["policies"]) > 1 else [])]
+    differences = [difference_table(document)] if len(document["policies"]) > 1 else []
+    return [*summary_tables(document), success_table(document), *differences, *forecast_tables(document)]
 
 
 def breakdowns(document: dict[str, Any], but: str = "") -> list[Table]:
@@ -93,14 +143,16 @@ def footnotes(document: dict[str, Any]) -> list[str]:
     overall = [f"Overall is the unweighted mean of {', '.join(counted)}."] * (len(axes) > 1)
     seen = [SEEN_NOTE] * any(axis in axes for policy in document["policies"] for axis in policy["seen_axes"])
     method = METHOD_NOTE if len(document["policies"]) > 1 else METHOD_NOTE.split(". ")[0] + "."
-    return [method, *overall, *seen, *document["notes"]]
+    extras = [note for key, note in (("paper", PAPER_NOTE), ("forecasts", FORECAST_NOTE)) if document[key]]
+    return [method, *overall, *seen, *extras, *document["notes"]]
 
 
 def terminal(document: dict[str, Any]) -> str:
     text = io.StringIO()
     console = Console(file=text, width=1000, markup=False, emoji=False, highlight=False, color_system=None)
     console.print(printable(heading(document)))
-    for table in main_tables(document) + breakdowns(document, but="axis_difficulties"):
+    details = [] if _has_many(document) else breakdowns(document, but="axis_difficulties")
+    for table in main_tables(document) + details:
         header = (printable(cell).replace(" minus ", "\nminus ") for cell in table.header)
         drawn = RichTable(*header, box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0))
         for row in table.rows:

@@ -56,6 +56,13 @@ def verdict(document: dict[str, Any], overall: dict[str, Outcomes]) -> list[str]
             ]
             if sure and len(entries) > 1:
                 sentences.append(f"Corrected for {len(entries)} axes, {name} does {word} on {', '.join(sure)}.")
+    twin, *augmented = document["augmented"]["overall"]["success"] if "augmented" in document else [first]
+    sentences += [_against(name, twin, overall[name], overall[twin], where) for name in augmented]
+    if agreement := (document["paper"] or {}).get("rank_correlation"):
+        sentences.append(
+            f"The rank correlation with the paper's order of these recipes is {agreement['estimate']:+.2f} "
+            f"(95% interval {agreement['low']:+.2f} to {agreement['high']:+.2f})."
+        )
     for blind in (policy["name"] for policy in document["policies"] if policy["blind"]):
         for name in (policy["name"] for policy in document["policies"] if not policy["blind"]):
             direction, interval = _direction(overall[blind], overall[name])

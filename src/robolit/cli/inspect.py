@@ -17,7 +17,7 @@ class Options(DataOptions):
     data: list[str]
     """The datasets that it was trained on, or others of the same robot."""
     out: Path = Path("inspection.html")
-    """The report."""
+    """The report or, as .json, its figures."""
     samples: int = 48
     """Held-out frames to measure on."""
     scenes: int = 3

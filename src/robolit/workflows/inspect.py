@@ -64,8 +64,8 @@ def inspect(
         raise RobolitError(
             f"Name 1 to {MAX_RUNS} runs, with at most {MAX_SAMPLES} --samples and {MAX_SCENES} --scenes."
         )
-    if out and Path(out).suffix.lower() != ".html":
-        raise RobolitError(f"The report is a web page, so --out must end in .html, not {out}.")
+    if out and Path(out).suffix.lower() not in (".html", ".json"):
+        raise RobolitError(f"--out must end in .html, for the report, or .json, for its figures. It is {out}.")
     policies = [load(path, device=device) for path in paths]
     names = [identity_of(policy)["name"] for policy in policies]
     names = [f"{name} ({number})" if names.count(name) > 1 else name for number, name in enumerate(names, start=1)]
@@ -75,6 +75,7 @@ def inspect(
     for subject, policy in zip(subjects, policies, strict=True):
         note(f"Inspecting {subject.name}, on {len(rows)} frames")
         found[subject.name] = measured = measure(subject, rows, other_instruction)
+        measured.figures["id"] = identity_of(policy)["id"]
         if scenes and policy.card.origin:
             try:
                 measured.figures["rollouts"] = roll_out(policy, scenes)

@@ -65,11 +65,14 @@ def _counterfactuals(
     known = list(dict.fromkeys(subject.samples.dataset.instructions))
     others = dict.fromkeys(known, other) if other else dict(zip(known, known[1:] + known[:1], strict=True))
     names = [edits.CLEAN, *edits.harmless(subject.cameras), *[edits.INSTRUCTION] * bool(other or known[1:])]
-    unit, shown = health.unrelated(subject.samples.batch(rows, torch.device("cpu")).actions), slice(0, 1)
+    demonstrated = subject.samples.batch(rows, torch.device("cpu")).actions
+    unit, shown = health.unrelated(demonstrated), slice(0, 1)
     for name in names:
         chunks, maps = _respond(
             subject, _batches(subject, rows, frames, name), others if name == edits.INSTRUCTION else {}
         )
+        if name != edits.INSTRUCTION:
+            into.figures["chunk_error"][name] = health.rms(chunks - demonstrated) / unit
         if name == edits.CLEAN:
             clean, clean_maps = chunks, maps
         else:
@@ -108,7 +111,8 @@ def _health(subject: Subject, rows: np.ndarray) -> list[health.Check]:
 def measure(subject: Subject, rows: np.ndarray, other_instruction: str | None) -> Measured:
     """On rising rows, all of which have a goal. Pictures are of the first, and of its episode."""
     checks, frames = _health(subject, rows), subject.frames(rows)
-    figures = {"run": str(subject.folder), "chunk_change": {}, "attention_shift": {}, "goal_error": {}}
+    figures = {"run": str(subject.folder), "parameters": subject.parameters(), "held_out": subject.held_out()}
+    figures |= {"chunk_change": {}, "chunk_error": {}, "attention_shift": {}, "goal_error": {}}
     figures["health"] = {
         x.name: {"figure": x.figure, "passed": x.passed, **vars(health.CRITERIA[x.name])} for x in checks
     }

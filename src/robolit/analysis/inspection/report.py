@@ -10,7 +10,7 @@ from robolit.analysis import report
 from robolit.analysis.inspection import edits, figures
 from robolit.analysis.inspection.offline import Film, Measured
 from robolit.analysis.tables import Table
-from robolit.storage import atomic
+from robolit.storage import atomic, write_json
 from robolit.text import printable
 
 
@@ -59,7 +59,7 @@ class Inspection:
     def _edit_table(self) -> Table:
         columns = {}
         for name, run in self.runs.items():
-            for title, key in (("chunk", "chunk_change"), ("attention", "attention_shift")):
+            for title, key in (("chunk", "chunk_change"), ("error", "chunk_error"), ("attention", "attention_shift")):
                 columns[f"{name}: {title}"] = {edit: f"{value:.2f}" for edit, value in run.figures[key].items()}
             rollouts = run.figures.get("rollouts", [])
             columns[f"{name}: success"] = {x["edit"]: _tally(rollouts, x["edit"].__eq__) for x in rollouts}
@@ -95,5 +95,7 @@ class Inspection:
 
     def save(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
+        if path.suffix.lower() == ".json":
+            return write_json(path, self.document)
         with atomic(path) as draft:
             draft.write_text(self.html(), encoding="utf-8")
