@@ -56,6 +56,7 @@ def test_the_method_imports_only_torch():
         "data check",
         "serve",
         "inspect",
+        "study",
         "trial",
     ],
 )

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from robolit.workflows.evaluate import evaluate
     from robolit.workflows.inspect import inspect
     from robolit.workflows.replay import replay
+    from robolit.workflows.study import study
     from robolit.workflows.train import dry_run, train
     from robolit.workflows.trial import trial
 
@@ -32,6 +33,7 @@ __all__ = [
     "push",
     "replay",
     "serve",
+    "study",
     "train",
     "trial",
 ]
@@ -49,6 +51,7 @@ _HOMES = {
     "push": "deploy.publish",
     "replay": "workflows.replay",
     "serve": "deploy.server",
+    "study": "workflows.study",
     "train": "workflows.train",
     "trial": "workflows.trial",
 }

@@ -28,6 +28,15 @@ def listed(*items: str | Path | Sequence[str | Path]) -> list[str | Path]:
     return [path for item in items for path in ([item] if isinstance(item, str | Path) else item)]
 
 
+def shard_of[T](items: list[T], shard: str | None) -> list[T]:
+    """A run of neighbours, since those share the most work."""
+    match = re.fullmatch(r"(\d+)/(\d+)", shard or "0/1")
+    if not match or not int(match[1]) < int(match[2]) <= len(items):
+        raise RobolitError(f"--shard is i/n, with i from 0 to n - 1 and n at most {len(items)}, not {shard}.")
+    index, count = int(match[1]), int(match[2])
+    return items[index * len(items) // count : (index + 1) * len(items) // count]
+
+
 def as_words(options: dict[str, Any]) -> list[str]:
     words = []
     for name, value in options.items():

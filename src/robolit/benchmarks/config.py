@@ -51,3 +51,5 @@ class EvalConfig:
     """What reports call the policy. Default: its recipe."""
     device: str | None = None
     """Default: a GPU if there is one."""
+    first_episode: int = 0
+    """Skip this many of each task on each axis: to tune on episodes other than those that are reported."""

@@ -9,8 +9,8 @@ from robolit.benchmarks.worker import Worker
 
 
 class WorkerPool(AbstractContextManager["WorkerPool"]):
-    def __init__(self, count: int, threads: int = 1) -> None:
-        self._workers = [Worker(threads) for _ in range(count)]
+    def __init__(self, count: int, environment_of: Callable[[int], dict[str, str]] = lambda index: {}) -> None:
+        self._workers = [Worker(environment_of(index)) for index in range(count)]
         self._idle: SimpleQueue[Worker] = SimpleQueue()
         for worker in self._workers:
             self._idle.put(worker)

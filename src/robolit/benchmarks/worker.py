@@ -43,8 +43,8 @@ def default_workers(bytes_each: int = WORKER_BYTES) -> int:
 
 
 class Worker:
-    def __init__(self, threads: int = 1) -> None:
-        ours = {"OMP_NUM_THREADS": str(threads), "PYTHONPATH": os.pathsep.join(sys.path)}
+    def __init__(self, environment: dict[str, str] | None = None) -> None:
+        ours = {"OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)} | (environment or {})
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
             stdin=subprocess.PIPE,

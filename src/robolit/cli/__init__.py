@@ -13,6 +13,7 @@ COMMANDS = {
     "train": ("train", "Train a policy, or resume its training."),
     "eval": ("evaluate", "Measure a policy's success in a simulator."),
     "compare": ("compare", "Set results side by side, with paired statistics."),
+    "study": ("study", "Train and score recipes over several seeds, and compare them."),
     "inspect": ("inspect", "See what a policy looks at and depends on, without a robot."),
     "serve": ("serve", "Serve a policy over openpi's WebSocket protocol."),
     "trial": ("trial", "Compare policies on a robot, blind and in pairs."),

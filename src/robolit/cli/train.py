@@ -10,9 +10,7 @@ from robolit.training.config import TrainConfig
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(TrainConfig):
-    """Train a policy, both stages in one go. The same command again resumes it."""
-
+class TrainingOptions(TrainConfig):
     host_options: JsonObject = field(default_factory=dict)
     """Changes to the host's own options, such as '{"image_size": 112}'."""
     interface: JsonObject = field(default_factory=dict)
@@ -20,11 +18,17 @@ class Options(TrainConfig):
     joints: JsonObject = field(default_factory=dict)
     """Where names differ, the URDF's joint for each channel, such as '{"motor1": "shoulder_pan"}'."""
     config: Config = None
+    json: Json = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(TrainingOptions):
+    """Train a policy, both stages in one go. The same command again resumes it."""
+
     dry_run: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
     """Only print each stage's parameters and estimated memory. It loads no weights."""
     devices: int = 1
     """With --dry-run, the number of GPUs to estimate for."""
-    json: Json = False
 
 
 def _estimates(stages: list[Any]) -> str:

@@ -8,11 +8,11 @@ from typing import Any
 from robolit.benchmarks.config import TABLETOP_DEMONSTRATIONS
 from robolit.benchmarks.tabletop.tasks import TASKS
 from robolit.benchmarks.worker import default_workers
-from robolit.errors import RobolitError, require_at_least
+from robolit.errors import require_at_least
 from robolit.hub import COMPACT_LANGUAGE, COMPACT_VISION, download_weights
 from robolit.progress import note
 from robolit.storage import claim
-from robolit.workflows.jobs import Step, run_chains
+from robolit.workflows.jobs import LANE_BYTES, TABLETOP_SIMULATORS, Step, run_chains
 
 # By name: the recipe, and whether it is augmented. In the report's order.
 POLICIES = {
@@ -24,8 +24,6 @@ POLICIES = {
 }
 SLOWEST_FIRST = ("lit+augment", "lit", "baseline", "baseline+augment", "blind")
 DEMONSTRATIONS_PER_TRIAL = 10  # So that --episodes shrinks the evaluation too.
-LANE_BYTES = 2 * 10**9
-SIMULATORS = 4  # for each policy: enough that it answers several looks at once
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ def _chain(name: str, out: Path, seed: int, steps: int | None, episodes: int) ->
     trials = math.ceil(episodes / DEMONSTRATIONS_PER_TRIAL)  # on each axis
     evaluation: dict[str, Any] = {"benchmark": "tabletop", "episodes": max(1, trials // len(TASKS))}
     evaluation |= {"task_ids": tuple(range(trials))} if trials < len(TASKS) else {}
-    evaluation |= {"seed": seed, "videos": 1, "workers": SIMULATORS, "out": out / "results" / name}
+    evaluation |= {"seed": seed, "videos": 1, "workers": TABLETOP_SIMULATORS, "out": out / "results" / name}
     return [
         Step("train", training | ({"steps": steps} if steps else {}) | {"out": run}),
         Step("eval", evaluation, [run]),
@@ -61,9 +59,7 @@ def demo(
     with claim(out, "demo.json", {"seed": seed, "steps": steps, "episodes": episodes}):
         Step("data collect", {"episodes": episodes, "seed": seed, "out": out / "data"}).run()
         chains = {name: _chain(name, out, seed, steps, episodes) for name in SLOWEST_FIRST}
-        for name, result in run_chains(chains, default_workers(LANE_BYTES)).items():
-            if result.errors:
-                raise RobolitError(f"The simulator crashed in {result.errors} of {name}'s episodes. Run this again.")
+        run_chains(chains, default_workers(LANE_BYTES))
         results = [out / "results" / name for name in POLICIES]
         report, picture = out / "report.html", out / "summary.png"
         shrunk = {"samples": 4, "scenes": 0} if episodes < DEMONSTRATIONS_PER_TRIAL else {}

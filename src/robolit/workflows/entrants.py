@@ -4,7 +4,7 @@ import hashlib
 import inspect
 import uuid
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from robolit.deploy.trained import TrainedPolicy, best_device, load
 from robolit.errors import RobolitError
 from robolit.hub import folder_or_download
 from robolit.storage import digest, read_json
+from robolit.training.card import PolicyCard
 from robolit.training.checkpoint import CONFIG
 
 
@@ -55,12 +56,20 @@ def _weights_id(folder: Path) -> str:
     return digest(hashes)
 
 
+def policy_name(card: PolicyCard, augment: bool) -> str:
+    return card.recipe + "+language" * card.show_language + "+augment" * augment
+
+
+def policy_family(run_family: str, step: int) -> str:
+    return digest([run_family, step])
+
+
 def identity_of(policy: TrainedPolicy) -> dict[str, Any]:
     card, training = policy.card, policy.checkpoint.training
     return {
-        "name": card.recipe + "+language" * card.show_language + "+augment" * training["augment"],
+        "name": policy_name(card, training["augment"]),
         "id": digest(policy.checkpoint.description),
-        "family": digest([training["family"], training["step"]]),
+        "family": policy_family(training["family"], training["step"]),
         "host": card.host,
         "recipe": card.recipe,
         **{key: training[key] for key in ("augment", "seed", "step", "steps", "dataset")},
@@ -70,14 +79,14 @@ def identity_of(policy: TrainedPolicy) -> dict[str, Any]:
     }
 
 
-def _ours(policy: TrainedPolicy, config: EvalConfig) -> Entrant:
-    card = policy.card
+def untrained(card: PolicyCard, config: EvalConfig) -> Entrant:
+    """What its card alone says of a policy: enough to plan its evaluation."""
     if (config.execute_steps or 0) > card.horizon:
         raise RobolitError(f"--execute-steps is {config.execute_steps}, but a chunk has {card.horizon} actions.")
     return Entrant(
-        policy.predict_batch,
-        identity_of(policy),
-        policy.cameras,
+        lambda queries: (),
+        {},
+        tuple(card.cameras) if card.stages.stage2.images else (),
         config.execute_steps or card.execute_steps,
         image_size=next(iter(card.cameras.values()), None),
         state_size=len(card.state_range.low),
@@ -86,6 +95,10 @@ def _ours(policy: TrainedPolicy, config: EvalConfig) -> Entrant:
         origin=card.origin,
         instructions=card.instructions,
     )
+
+
+def _ours(policy: TrainedPolicy, config: EvalConfig) -> Entrant:
+    return replace(untrained(policy.card, config), predict=policy.predict_batch, identity=identity_of(policy))
 
 
 def _lerobot(folder: Path, config: EvalConfig) -> Entrant:

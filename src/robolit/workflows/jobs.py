@@ -1,7 +1,10 @@
 """Runs chains of public steps side by side, each in a process of its own, and shows their commands and progress."""
 
+import os
 import shlex
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +16,10 @@ from robolit.options import as_words
 from robolit.progress import note
 
 FUNCTIONS = {"data collect": "collect", "eval": "evaluate"}  # The others have their commands' names.
+# Else glibc hands each step's tensors back to the system, and a tenth of training goes to page faults.
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**29)}
+LANE_BYTES = 2 * 10**9  # for the compact host and the tabletop
+TABLETOP_SIMULATORS = 4  # in each lane: enough that its policy answers several looks at once
 
 
 @dataclass(frozen=True)
@@ -36,19 +43,29 @@ class Step:
         return self.perform()
 
 
-def run_chains(chains: dict[str, list[Step]], lanes: int) -> dict[str, Any]:
-    """Starts the chains in the order given. Returns what each one's last step returned."""
+def lane_environment(index: int, lanes: int, gpus: Sequence[str]) -> dict[str, str]:
+    threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, available_cores() // lanes))
+    gpu = {"CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)]} if gpus else {}
+    return KEEP_FREED_MEMORY | {"OMP_NUM_THREADS": threads} | gpu
+
+
+def _perform_in_lane(step: Step) -> None:
+    if errors := getattr(step.perform(), "errors", 0):
+        raise RobolitError(f"The simulator crashed in {errors} episodes of {step.options['out']}. Run this again.")
+
+
+def run_chains(chains: Mapping[str, Iterable[Step]], lanes: int, gpus: Sequence[str] = ()) -> None:
+    """Starts the chains in the order given, each lane on a GPU of its own if there are any."""
     lanes = min(lanes, len(chains))
 
-    def run_chain(name: str) -> Any:
+    def run_chain(name: str) -> None:
         with pool.borrow() as worker:
             for step in chains[name]:
                 note(f"$ {step.command}")
                 try:
-                    result = worker.call(Step.perform, step, shown_as=name)
+                    worker.call(_perform_in_lane, step, shown_as=name)
                 except WorkerCrash as crash:
                     raise RobolitError(f"`{step.command}` crashed: {crash.cause}") from None
-        return result
 
-    with WorkerPool(lanes, threads=max(1, available_cores() // lanes)) as pool:
-        return dict(zip(chains, pool.map(run_chain, chains), strict=True))
+    with WorkerPool(lanes, partial(lane_environment, lanes=lanes, gpus=gpus)) as pool:
+        pool.map(run_chain, chains)

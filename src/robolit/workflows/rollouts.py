@@ -19,7 +19,8 @@ from robolit.errors import RobolitError
 from robolit.progress import progress
 from robolit.seeds import seed_for
 from robolit.workflows.entrants import enter
-from robolit.workflows.evaluate import benchmark_for, camera_sources, cores_left_by
+from robolit.workflows.eval_plan import benchmark_for, camera_sources
+from robolit.workflows.evaluate import cores_left_by
 
 
 def roll_out(policy: TrainedPolicy, scenes: int) -> list[dict[str, Any]]:
