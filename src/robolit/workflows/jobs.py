@@ -45,8 +45,11 @@ class Step:
 
 def lane_environment(index: int, lanes: int, gpus: Sequence[str]) -> dict[str, str]:
     threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, available_cores() // lanes))
-    gpu = {"CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)]} if gpus else {}
-    return KEEP_FREED_MEMORY | {"OMP_NUM_THREADS": threads} | gpu
+    environment = KEEP_FREED_MEMORY | {"OMP_NUM_THREADS": threads}
+    if gpus:
+        environment["CUDA_VISIBLE_DEVICES"] = gpu = gpus[index % len(gpus)]
+        environment |= {"MUJOCO_EGL_DEVICE_ID": gpu} if gpu.isdecimal() else {}
+    return environment
 
 
 def _perform_in_lane(step: Step) -> None:
