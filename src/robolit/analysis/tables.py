@@ -27,6 +27,7 @@ FORECAST_NOTE = (
     "Offline figures are inspect's. Each seed counts as a policy and blind ones are left out; p is corrected across "
     "figures."
 )
+MANY_NOTE = "Nothing is corrected for the number of policies: among this many, one may stand out by chance."
 MAX_POLICY_COLUMNS = 5  # With more policies, each gets a row.
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}"}
 _LATEX |= {">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
@@ -144,6 +145,7 @@ def footnotes(document: dict[str, Any]) -> list[str]:
     seen = [SEEN_NOTE] * any(axis in axes for policy in document["policies"] for axis in policy["seen_axes"])
     method = METHOD_NOTE if len(document["policies"]) > 1 else METHOD_NOTE.split(". ")[0] + "."
     extras = [note for key, note in (("paper", PAPER_NOTE), ("forecasts", FORECAST_NOTE)) if document[key]]
+    extras += [MANY_NOTE] * _has_many(document)
     return [method, *overall, *seen, *extras, *document["notes"]]
 
 
