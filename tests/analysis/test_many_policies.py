@@ -38,7 +38,11 @@ def test_recipes_stand_beside_the_papers_figures_with_each_seed(folders):
     assert document["paper"]["rank_correlation"]["estimate"] == pytest.approx(0.8)  # One swap of neighbours.
     (summary,) = tables.summary_tables(document)
     rows = {row[0]: dict(zip(summary.header, row, strict=True)) for row in summary.rows}
-    assert (rows["lit"]["each seed"], rows["lit"]["reported"], rows["lit"]["parameters"]) == ("60 61", "71.92", "1,234")
+    assert (rows["lit"]["each seed"], rows["lit"]["reported"], rows["lit"]["parameters"]) == (
+        "60, 61",
+        "71.92",
+        "1,234",
+    )
     assert rows["lit"]["minus baseline"].startswith("+30.0") and rows["lit+augment"]["reported"] == ""
     assert robolit.compare(folders[:3]).document["paper"] is None
 
@@ -48,6 +52,14 @@ def test_augmented_policies_are_also_measured_against_the_augmented_first(folder
     assert document["augmented"]["overall"]["differences"]["lit+augment"]["estimate"] == pytest.approx(0.2)
     assert any(line.startswith("lit+augment does better than baseline+augment") for line in document["verdict"])
     assert "augmented" not in robolit.compare(folders[1:]).document
+
+
+def test_the_undecided_among_many_share_one_sentence(folders, tmp_path):
+    twin = write(tmp_path / "twin", {"clean": 95, "light": 30}, policy={"name": "twin"})
+    sentences = robolit.compare(folders, twin).document["verdict"]
+    assert [line for line in sentences if "twin" in line] == [
+        "The intervals do not separate these from baseline under shift: twin."
+    ]
 
 
 def test_offline_figures_are_ranked_against_shifted_success_without_the_blind(folders):

@@ -59,7 +59,7 @@ def axis_rows(document: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
     return [*document["axes"].items(), *([("overall", document["overall"])] if len(document["axes"]) > 1 else [])]
 
 
-def _has_many(document: dict[str, Any]) -> bool:
+def has_many(document: dict[str, Any]) -> bool:
     return len(document["policies"]) > MAX_POLICY_COLUMNS
 
 
@@ -73,12 +73,12 @@ def success_table(document: dict[str, Any], part: str = "axes") -> Table:
         for label, row in (axis_rows(document) if part == "axes" else document[part].items())
     ]
     table = Table([PARTS[part], "episodes", *(policy["name"] for policy in document["policies"])], rows)
-    return table.turned() if part == "axes" and _has_many(document) else table
+    return table.turned() if part == "axes" and has_many(document) else table
 
 
 def difference_table(document: dict[str, Any]) -> Table:
     first, *others = (policy["name"] for policy in document["policies"])
-    if _has_many(document):
+    if has_many(document):
         cells = [
             [label, *(f"{_interval(x, '+')}{f' p {_p(x)}' if _p(x) else ''}" for x in row["differences"].values())]
             for label, row in axis_rows(document)
@@ -101,7 +101,7 @@ def summary_tables(document: dict[str, Any]) -> list[Table]:
         "parameters": {x["name"]: f"{x['parameters']:,}" for x in policies if x["parameters"]},
         CLEAN: {name: _interval(entry) for name, entry in clean["success"].items()} if clean else {},
         "overall": {name: _interval(entry) for name, entry in overall["success"].items()},
-        "each seed": {x["name"]: " ".join(f"{100 * rate:.0f}" for rate in x["overall_by_seed"]) for x in policies},
+        "each seed": {x["name"]: ", ".join(f"{100 * rate:.0f}" for rate in x["overall_by_seed"]) for x in policies},
         f"minus {policies[0]['name']}": {name: _interval(x, "+") for name, x in overall["differences"].items()},
         "reported": {name: f"{100 * x:.2f}" for name, x in (document["paper"] or {}).get("reported", {}).items()},
     }
@@ -145,7 +145,7 @@ def footnotes(document: dict[str, Any]) -> list[str]:
     seen = [SEEN_NOTE] * any(axis in axes for policy in document["policies"] for axis in policy["seen_axes"])
     method = METHOD_NOTE if len(document["policies"]) > 1 else METHOD_NOTE.split(". ")[0] + "."
     extras = [note for key, note in (("paper", PAPER_NOTE), ("forecasts", FORECAST_NOTE)) if document[key]]
-    extras += [MANY_NOTE] * _has_many(document)
+    extras += [MANY_NOTE] * has_many(document)
     return [method, *overall, *seen, *extras, *document["notes"]]
 
 
@@ -153,7 +153,7 @@ def terminal(document: dict[str, Any]) -> str:
     text = io.StringIO()
     console = Console(file=text, width=1000, markup=False, emoji=False, highlight=False, color_system=None)
     console.print(printable(heading(document)))
-    details = [] if _has_many(document) else breakdowns(document, but="axis_difficulties")
+    details = [] if has_many(document) else breakdowns(document, but="axis_difficulties")
     for table in main_tables(document) + details:
         header = (printable(cell).replace(" minus ", "\nminus ") for cell in table.header)
         drawn = RichTable(*header, box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0))

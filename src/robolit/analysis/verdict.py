@@ -4,6 +4,7 @@ from typing import Any
 
 from robolit.analysis import statistics
 from robolit.analysis.statistics import ALPHA, Interval, Outcomes
+from robolit.analysis.tables import has_many
 from robolit.benchmarks.contract import CLEAN
 
 NEGLIGIBLE = 0.05  # A difference is worth finding from five points on.
@@ -47,8 +48,12 @@ def verdict(document: dict[str, Any], overall: dict[str, Outcomes]) -> list[str]
             f"{first} succeeds in {rate['estimate']:.1%} of episodes{where} "
             f"(95% interval {rate['low']:.1%} to {rate['high']:.1%})."
         )
+    undecided = [name for name in others if has_many(document) and not _direction(overall[first], overall[name])[0]]
+    if undecided:
+        sentences.append(f"The intervals do not separate these from {first}{where}: {', '.join(undecided)}.")
     for name in others:
-        sentences.append(_against(name, first, overall[name], overall[first], where))
+        if name not in undecided:
+            sentences.append(_against(name, first, overall[name], overall[first], where))
         entries = {axis: row["differences"][name] for axis, row in document["axes"].items()}
         for word, sign in (("better", 1), ("worse", -1)):
             sure = [
