@@ -25,6 +25,8 @@ def _is_harmless(edit: str) -> bool:
 
 def _verdict(run: Measured) -> list[str]:
     lines, changes = list(map(str, run.checks)), run.figures["chunk_change"]
+    if held_out := run.figures["held_out"]:
+        lines.append(f"Its held-out action loss is {held_out['action_loss']:.4f}.")
     if harmless := {name: change for name, change in changes.items() if _is_harmless(name)}:
         worst = max(harmless, key=harmless.__getitem__)
         mean, most = fmean(harmless.values()), f"{worst}: {harmless[worst]:.2f}"
