@@ -36,8 +36,10 @@ class Run:
         for step in [step for step in self.saved_steps() if step != stage1_step][:-keep]:
             discard(self.checkpoint(step))
 
-    def last_held_out(self) -> dict[str, Any]:
-        return next((record["held_out"] for record in reversed(read_lines(self.metrics)) if "held_out" in record), {})
+    def last_held_out(self, step: int | None = None) -> dict[str, Any]:
+        """The latest figures, or those measured at `step`."""
+        records = (record for record in reversed(read_lines(self.metrics)) if step in (None, record["step"]))
+        return next((record["held_out"] for record in records if "held_out" in record), {})
 
 
 def find_checkpoint(path: str | Path, step: int | None = None) -> Checkpoint:

@@ -111,7 +111,8 @@ def _health(subject: Subject, rows: np.ndarray) -> list[health.Check]:
 def measure(subject: Subject, rows: np.ndarray, other_instruction: str | None) -> Measured:
     """On rising rows, all of which have a goal. Pictures are of the first, and of its episode."""
     checks, frames = _health(subject, rows), subject.frames(rows)
-    figures = {"run": str(subject.folder), "parameters": subject.parameters(), "held_out": subject.held_out()}
+    held_out = subject.run.last_held_out(subject.checkpoint.training["step"])
+    figures = {"run": str(subject.folder), "parameters": subject.parameters(), "held_out": held_out}
     figures |= {"chunk_change": {}, "chunk_error": {}, "attention_shift": {}, "goal_error": {}}
     figures["health"] = {
         x.name: {"figure": x.figure, "passed": x.passed, **vars(health.CRITERIA[x.name])} for x in checks

@@ -16,8 +16,9 @@ from robolit.data.survey import Sources, survey
 from robolit.errors import RobolitError
 from robolit.hosts import TrainableHost
 from robolit.method import Batch, Policy
-from robolit.storage import read_json, read_lines
+from robolit.storage import read_json
 from robolit.training.checkpoint import Checkpoint
+from robolit.training.matching import learning_parameters
 from robolit.training.run import MANIFEST, Run
 
 
@@ -68,14 +69,9 @@ class Subject:
     def parameters(self) -> int:
         """Those outside the backbone that learn in the last stage."""
         self.policy.enter(2)
-        count = sum(parameter.numel() for parameter in self.policy.parameters() if parameter.requires_grad)
+        count = learning_parameters(self.policy)
         self.policy.requires_grad_(False)
         return count
-
-    def held_out(self) -> dict[str, float]:
-        """What training measured as it saved this checkpoint."""
-        records = (x for x in read_lines(self.run.metrics) if x["step"] == self.checkpoint.training["step"])
-        return next((record["held_out"] for record in records if "held_out" in record), {})
 
     def unseen(self) -> set[int]:
         """The episodes that it was not trained on, as far as can be told."""
