@@ -6,6 +6,8 @@ from statistics import fmean
 from typing import Any
 
 from robolit.analysis import statistics
+from robolit.analysis.inspection.edit_names import INSTRUCTION, is_harmless
+from robolit.benchmarks.contract import CLEAN
 
 type Figures = dict[str, Any]  # of one run, as `robolit inspect` gives them
 
@@ -17,7 +19,7 @@ def _mean(values: Iterable[float]) -> float | None:
 
 
 def _over_edits(key: str) -> Callable[[Figures], float | None]:
-    return lambda run: _mean(x for edit, x in run[key].items() if edit not in ("clean", "instruction"))
+    return lambda run: _mean(x for edit, x in run[key].items() if is_harmless(edit))
 
 
 def _health(check: str) -> Callable[[Figures], float | None]:
@@ -25,10 +27,10 @@ def _health(check: str) -> Callable[[Figures], float | None]:
 
 
 FORECASTS: dict[str, Callable[[Figures], float | None]] = {
-    "chunk error, unedited": lambda run: run["chunk_error"].get("clean"),
+    "chunk error, unedited": lambda run: run["chunk_error"].get(CLEAN),
     "chunk error under edits": _over_edits("chunk_error"),
     "chunk change under edits": _over_edits("chunk_change"),
-    "chunk change for another instruction": lambda run: run["chunk_change"].get("instruction"),
+    "chunk change for another instruction": lambda run: run["chunk_change"].get(INSTRUCTION),
     "attention shift under edits": _over_edits("attention_shift"),
     "held-out action loss": lambda run: run["held_out"].get("action_loss"),
     "goal error over copying": lambda run: _mean(

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from robolit.analysis.inspection import edits
+from robolit.analysis.inspection.edit_names import INSTRUCTION
 from robolit.benchmarks import hosting
 from robolit.benchmarks.config import EvalConfig
 from robolit.benchmarks.contract import CLEAN, Selection
@@ -35,7 +36,7 @@ def roll_out(policy: TrainedPolicy, scenes: int) -> list[dict[str, Any]]:
     def play(job: tuple[int, str]) -> dict[str, Any]:
         (scene, edit), judged = job, True
         episode, seed = tasks[scene % len(tasks)], seed_for("inspect", scene)
-        if edit == edits.INSTRUCTION:
+        if edit == INSTRUCTION:
             other = tasks[(scene + len(tasks) // 2) % len(tasks)]
             renamed = benchmark.with_goal_of(episode, other)
             episode, judged = renamed or replace(episode, instruction=other.instruction), renamed is not None
@@ -57,7 +58,7 @@ def roll_out(policy: TrainedPolicy, scenes: int) -> list[dict[str, Any]]:
         outcome = {"success": look is None if judged else None, "path": np.array(path, float).round(4).tolist()}
         return {"scene": scene, "edit": edit, "instruction": episode.instruction} | outcome
 
-    names = [edits.CLEAN, *edits.harmless(policy.cameras), *[edits.INSTRUCTION] * (len(tasks) > 1)]
+    names = [CLEAN, *edits.harmless(policy.cameras), *[INSTRUCTION] * (len(tasks) > 1)]
     jobs, workers = [(scene, edit) for scene in range(scenes) for edit in names], min(default_workers(), len(names))
     with WorkerPool(workers) as pool, cores_left_by(workers), progress("Rolling out", len(jobs)) as advance:
         try:

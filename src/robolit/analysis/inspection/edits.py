@@ -7,7 +7,7 @@ from torch import Tensor
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional
 
-CLEAN, INSTRUCTION, WITHOUT = "clean", "instruction", "no "
+from robolit.analysis.inspection.edit_names import WITHOUT
 
 
 def _blur(frames: Tensor) -> Tensor:

@@ -7,8 +7,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 
-from robolit.analysis.inspection import edits
+from robolit.analysis.inspection.edit_names import INSTRUCTION
 from robolit.analysis.inspection.offline import Film, Measured
+from robolit.benchmarks.contract import CLEAN
 from robolit.benchmarks.results import encode_video
 from robolit.text import chart_text
 
@@ -22,7 +23,7 @@ def _png(figure: Figure) -> bytes:
 
 
 def attention_maps(runs: dict[str, Measured]) -> bytes | None:
-    rows = [(name, camera) for name, run in runs.items() for camera in run.looks.get(edits.CLEAN, ())]
+    rows = [(name, camera) for name, run in runs.items() for camera in run.looks.get(CLEAN, ())]
     if not rows:
         return None
     columns = list(dict.fromkeys(edit for run in runs.values() for edit in run.looks))
@@ -73,7 +74,7 @@ def paths(runs: dict[str, list[dict[str, Any]]]) -> bytes:
     scenes = sorted({rollout["scene"] for rollouts in runs.values() for rollout in rollouts})
     figure = Figure((3.2 * len(scenes) + 1.9, 3 * len(runs)), layout="constrained")
     grid = figure.subplots(len(runs), len(scenes), squeeze=False, sharex="col", sharey="col")
-    styles = {edits.CLEAN: ("#000000", 2.5, "unedited"), edits.INSTRUCTION: ("#d55e00", 2, "another instruction")}
+    styles = {CLEAN: ("#000000", 2.5, "unedited"), INSTRUCTION: ("#d55e00", 2, "another instruction")}
     lines = {}
     for cells, (name, rollouts) in zip(grid, runs.items(), strict=True):
         for rollout in rollouts:

@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 
 from robolit.analysis.inspection import attention, edits
+from robolit.analysis.inspection.edit_names import INSTRUCTION
 from robolit.analysis.inspection.subject import Subject
+from robolit.benchmarks.contract import CLEAN
 from robolit.method import Batch
 from robolit.storage import read_lines
 from robolit.training import health
@@ -64,16 +66,14 @@ def _counterfactuals(
 ) -> None:
     known = list(dict.fromkeys(subject.samples.dataset.instructions))
     others = dict.fromkeys(known, other) if other else dict(zip(known, known[1:] + known[:1], strict=True))
-    names = [edits.CLEAN, *edits.harmless(subject.cameras), *[edits.INSTRUCTION] * bool(other or known[1:])]
+    names = [CLEAN, *edits.harmless(subject.cameras), *[INSTRUCTION] * bool(other or known[1:])]
     demonstrated = subject.samples.batch(rows, torch.device("cpu")).actions
     unit, shown = health.unrelated(demonstrated), slice(0, 1)
     for name in names:
-        chunks, maps = _respond(
-            subject, _batches(subject, rows, frames, name), others if name == edits.INSTRUCTION else {}
-        )
-        if name != edits.INSTRUCTION:
+        chunks, maps = _respond(subject, _batches(subject, rows, frames, name), others if name == INSTRUCTION else {})
+        if name != INSTRUCTION:
             into.figures["chunk_error"][name] = health.rms(chunks - demonstrated) / unit
-        if name == edits.CLEAN:
+        if name == CLEAN:
             clean, clean_maps = chunks, maps
         else:
             into.figures["chunk_change"][name] = health.rms(chunks - clean) / unit
@@ -89,7 +89,7 @@ def _counterfactuals(
 
 def _goals(subject: Subject, rows: np.ndarray, frames: dict[str, Tensor]) -> Film:
     card, policy, decoded = subject.checkpoint.card, subject.policy, []
-    for batch in _batches(subject, rows, frames, edits.CLEAN):
+    for batch in _batches(subject, rows, frames, CLEAN):
         decoded.append(policy.decode_goal(*policy.condition(batch.observation, None)[1:]).cpu())
     restore = (card.goal_range or card.state_range).restore
     values = (subject.samples.poses[rows], subject.samples.goals[rows], torch.cat(decoded))

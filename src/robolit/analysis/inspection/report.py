@@ -7,9 +7,11 @@ from statistics import fmean
 from typing import Any
 
 from robolit.analysis import report
-from robolit.analysis.inspection import edits, figures
+from robolit.analysis.inspection import figures
+from robolit.analysis.inspection.edit_names import INSTRUCTION, is_harmless
 from robolit.analysis.inspection.offline import Film, Measured
 from robolit.analysis.tables import Table
+from robolit.benchmarks.contract import CLEAN
 from robolit.storage import atomic, write_json
 from robolit.text import printable
 
@@ -19,27 +21,23 @@ def _tally(rollouts: list[dict[str, Any]], wanted: Callable[[str], bool]) -> str
     return f"{sum(judged)} of {len(judged)}" if judged else "not judged"
 
 
-def _is_harmless(edit: str) -> bool:
-    return edit not in (edits.CLEAN, edits.INSTRUCTION)
-
-
 def _verdict(run: Measured) -> list[str]:
     lines, changes = list(map(str, run.checks)), run.figures["chunk_change"]
     if held_out := run.figures["held_out"]:
         lines.append(f"Its held-out action loss is {held_out['action_loss']:.4f}.")
-    if harmless := {name: change for name, change in changes.items() if _is_harmless(name)}:
+    if harmless := {name: change for name, change in changes.items() if is_harmless(name)}:
         worst = max(harmless, key=harmless.__getitem__)
         mean, most = fmean(harmless.values()), f"{worst}: {harmless[worst]:.2f}"
         lines.append(f"Edits that should not matter change its chunk by {mean:.2f} on average, and most for {most}.")
-    if edits.INSTRUCTION in changes:
-        lines.append(f"Another instruction changes it by {changes[edits.INSTRUCTION]:.2f}.")
+    if INSTRUCTION in changes:
+        lines.append(f"Another instruction changes it by {changes[INSTRUCTION]:.2f}.")
     if errors := run.figures["goal_error"].values():
         better = sum(error["decoded"] < error["copied"] for error in errors)
         lines.append(f"Its decoded goal beats copying the state in {better} of {len(errors)} dimensions.")
     if rollouts := run.figures.get("rollouts"):
         lines.append(
-            f"Successes in the simulator: unedited {_tally(rollouts, edits.CLEAN.__eq__)}, edited "
-            f"{_tally(rollouts, _is_harmless)}, on a newly named goal {_tally(rollouts, edits.INSTRUCTION.__eq__)}."
+            f"Successes in the simulator: unedited {_tally(rollouts, CLEAN.__eq__)}, edited "
+            f"{_tally(rollouts, is_harmless)}, on a newly named goal {_tally(rollouts, INSTRUCTION.__eq__)}."
         )
     return lines
 
@@ -66,9 +64,7 @@ class Inspection:
             rollouts = run.figures.get("rollouts", [])
             columns[f"{name}: success"] = {x["edit"]: _tally(rollouts, x["edit"].__eq__) for x in rollouts}
         columns = {title: column for title, column in columns.items() if column}
-        names = sorted(
-            dict.fromkeys(edit for x in columns.values() for edit in x), key=lambda edit: edit != edits.CLEAN
-        )
+        names = sorted(dict.fromkeys(edit for x in columns.values() for edit in x), key=lambda edit: edit != CLEAN)
         return Table(["edit", *columns], [[edit, *(x.get(edit, "") for x in columns.values())] for edit in names])
 
     def _goal_picture(self, film: Film) -> dict[str, Any]:
