@@ -41,6 +41,11 @@ def flags_in(arguments: list[str]) -> set[str]:
     return {word[2:].split("=")[0].replace("-", "_").removeprefix("no_") for word in arguments if word[:2] == "--"}
 
 
+def typed(parsed: object, options: Any, flags: set[str]) -> dict[str, Any]:
+    """Only the fields of `options` that were typed, so that a preset can set the others."""
+    return {field.name: getattr(parsed, field.name) for field in fields(options) if field.name in flags}
+
+
 def with_config(options: Any, arguments: list[str], *more: str) -> list[str]:
     """The arguments, followed by the options in their --config file that they do not set themselves."""
     finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)

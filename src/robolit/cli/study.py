@@ -1,10 +1,10 @@
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 
 from tyro.conf import Suppress
 
 import robolit
-from robolit.cli.common import flags_in, parse, report, with_config
+from robolit.cli.common import flags_in, parse, report, typed, with_config
 from robolit.cli.train import TrainingOptions
 from robolit.workflows.study_config import StudyConfig
 
@@ -23,8 +23,6 @@ class Options(StudyConfig, TrainingOptions):
 def main(arguments: list[str]) -> None:
     flags = flags_in(arguments := with_config(Options, arguments)) - {"config", "json"}
     parsed = parse(Options, "study", arguments)
-    result = robolit.study(
-        **{field.name: getattr(parsed, field.name) for field in fields(Options) if field.name in flags}
-    )
+    result = robolit.study(**typed(parsed, Options, flags))
     document = result.comparison.document | {"report": result.report, "missing": result.missing}
     report(document, f"{result.comparison}\n\nThe report is {result.report}", parsed.json)

@@ -1,10 +1,10 @@
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from typing import Annotated, Any
 
 import tyro
 
 import robolit
-from robolit.cli.common import Config, Json, JsonObject, flags_in, parse, report, with_config
+from robolit.cli.common import Config, Json, JsonObject, flags_in, parse, report, typed, with_config
 from robolit.errors import RobolitError
 from robolit.training.config import TrainConfig
 
@@ -44,8 +44,7 @@ def _estimates(stages: list[Any]) -> str:
 def main(arguments: list[str]) -> None:
     flags = flags_in(arguments := with_config(Options, arguments))
     parsed = parse(Options, "train", ["--out", "."] * ("dry_run" in flags and "out" not in flags) + arguments)
-    # Only those that were typed, so that a preset can set the others.
-    options = {field.name: getattr(parsed, field.name) for field in fields(TrainConfig) if field.name in flags}
+    options = typed(parsed, TrainConfig, flags)
     if parsed.dry_run:
         stages = robolit.dry_run(**options, devices=parsed.devices)
         return report({"stages": list(map(asdict, stages))}, _estimates(stages), parsed.json)
