@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 
 import robolit
+from robolit.provenance import library_versions
 from robolit.training.run import Run
 from tests.conftest import QUICK
 from tests.toy_data import CAMERAS
@@ -46,6 +48,14 @@ def test_a_released_run_acts_the_same_resumes_and_lends_its_stage_1(commit, toy,
         robolit.train(toy, run, recipe=recipe, **QUICK)
         np.testing.assert_allclose(robolit.load(run).predict(*SEEN), then, atol=1e-3)
     assert robolit.train(toy, tmp_path / "new", from_stage1=tmp_path / "lit", **QUICK).steps == 8
+
+
+def test_the_recorded_version_is_the_codes_even_if_it_was_installed_at_another(tmp_path, monkeypatch):
+    (stale := tmp_path / "lerobot_policy_lit-0.0.1.dist-info").mkdir()
+    (stale / "METADATA").write_text("Name: lerobot_policy_lit\nVersion: 0.0.1\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    newest = re.findall(r"^## (.+)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)[0]
+    assert library_versions()["robolit"] == newest
 
 
 def test_published_results_are_read():

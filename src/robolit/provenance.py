@@ -2,7 +2,10 @@
 
 from importlib.metadata import version
 
+# Here, since an editable install's metadata keeps the version that it was installed at.
+VERSION = "0.3.0"
+
 
 def library_versions(*more: str) -> dict[str, str]:
     names = ("lerobot", "torch", "transformers", "accelerate", "numpy", *more)
-    return {"robolit": version("lerobot_policy_lit")} | {name: version(name) for name in names}
+    return {"robolit": VERSION} | {name: version(name) for name in names}
