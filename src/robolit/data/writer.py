@@ -8,8 +8,10 @@ from pathlib import Path
 import av
 import datasets
 import numpy as np
+import pandas as pd
 from lerobot.configs.video import RGBEncoderConfig
 from lerobot.datasets.aggregate import aggregate_datasets
+from lerobot.datasets.io_utils import load_stats, write_stats
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
 LOCAL_ID = "local/dataset"  # LeRobot wants a Hub id even for a folder.
@@ -72,7 +74,18 @@ class DatasetWriter:
         self._dataset.finalize()
 
 
+def _store_exact_percentiles(root: Path) -> None:
+    """LeRobot stores the most extreme of the episodes' own percentiles, and its policies normalise by them."""
+    statistics = load_stats(root)
+    for key, column in pd.read_parquet(root / "data", columns=["observation.state", "action"]).items():
+        values = np.stack(column)
+        for name in filter(lambda name: name.startswith("q"), statistics[key]):
+            statistics[key][name] = np.percentile(values, int(name[1:]), axis=0)
+    write_stats(statistics, root)
+
+
 def join_datasets(parts: list[Path], root: Path) -> None:
     _quiet()
     with redirect_stderr(io.StringIO()):  # Its progress bars.
         aggregate_datasets([LOCAL_ID] * len(parts), LOCAL_ID, roots=parts, aggr_root=root)
+    _store_exact_percentiles(root)
