@@ -138,6 +138,29 @@ def test_rivals_of_one_name_stay_apart_and_published_seeds_pool(tmp_path):
     assert robolit.compare(seeds).document["policies"][0]["seeds"] == 3
 
 
+def test_seeds_from_two_copies_of_the_data_pool_only_when_asked_and_the_report_says_so(tmp_path, capfd):
+    def scored(name, seed, family, wins):
+        policy = {"name": name, "family": family, "seed": seed}
+        write(tmp_path / name / f"{family}{seed}", {"clean": wins}, policy=policy)
+
+    scored("baseline", 0, "here", 10)
+    scored("lit", 0, "here", 60)
+    scored("lit", 1, "there", 80)
+    apart = robolit.compare(tmp_path).document
+    assert [policy["seeds"] for policy in apart["policies"]] == [1, 1, 1]
+    assert apart["notes"][-1].startswith("Results named lit are kept apart")
+
+    main(["compare", str(tmp_path), "--pool-by-name", "--json"])
+    pooled = json.loads(capfd.readouterr().out)
+    assert [(policy["name"], policy["seeds"]) for policy in pooled["policies"]] == [("baseline", 1), ("lit", 2)]
+    assert pooled["overall"]["success"]["lit"]["estimate"] == 0.7
+    assert pooled["notes"][-1].startswith("Pooled by name: the seeds of lit differ")
+
+    scored("lit", 0, "there", 61)
+    with pytest.raises(RobolitError, match="both seed 0 of lit"):
+        robolit.compare(tmp_path, pool_by_name=True)
+
+
 LINE = '{"task": "a", "axis": "clean", "episode": 0, "success": true}\n'
 
 

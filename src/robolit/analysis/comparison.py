@@ -153,14 +153,32 @@ def _notes(document: dict[str, Any]) -> list[str]:
     return notes
 
 
+def _pooling_notes(contenders: list[Contender]) -> list[str]:
+    notes = []
+    if pooled := [contender.name for contender in contenders if len(contender.families) > 1]:
+        notes.append(f"Pooled by name: the seeds of {', '.join(pooled)} differ in their data or options too.")
+    if apart := dict.fromkeys(str(x.policy["name"]) for x in contenders if x.name != str(x.policy["name"])):
+        notes.append(
+            f"Results named {', '.join(apart)} are kept apart, since nothing shows that only their seeds differ. "
+            "If their data and options are as good as the same, pass --pool-by-name."
+        )
+    return notes
+
+
 def compare(
-    *results: str | Path | Sequence[str | Path], out: str | Path | None = None, inspection: str | Path | None = None
+    *results: str | Path | Sequence[str | Path],
+    out: str | Path | None = None,
+    inspection: str | Path | None = None,
+    pool_by_name: bool = False,
 ) -> Comparison:
-    """Compares results folders, or folders of them. Differences are each policy minus the first."""
+    """Compares results folders, or folders of them. Differences are each policy minus the first.
+
+    With `pool_by_name`, results of one name are seeds of one recipe, even if their data or options differ.
+    """
     paths = listed(*results)
     if inspection and Path(out or "").suffix.lower() != ".html":
         raise RobolitError("--inspection adds pictures to a web page, so it needs --out FILE.html.")
-    contenders = load_contenders(paths)
+    contenders = load_contenders(paths, pool_by_name)
     keys = _shared(contenders)
     axes = _by_axis(keys)
     counted = [axis for axis in axes if axis != CLEAN] or [CLEAN]
@@ -203,7 +221,7 @@ def compare(
     document["forecasts"] = _forecasts(contenders, groups) if shifted else {}
     document["partial"] = any(policy["left_out"] for policy in document["policies"])
     document["verdict"] = verdict(document, {contender.name: _outcomes(contender, groups) for contender in contenders})
-    document["notes"] = _notes(document)
+    document["notes"] = _notes(document) + _pooling_notes(contenders)
     comparison = Comparison(document, contenders)
     if out:
         comparison.save(out, inspection)

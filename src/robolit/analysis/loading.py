@@ -54,6 +54,11 @@ class Contender:
         return self.policy.get("recipe") == "blind"
 
     @property
+    def families(self) -> set[str]:
+        """More than one only if it was pooled by name."""
+        return {source.policy["family"] for source in self.sources}
+
+    @property
     def offline(self) -> dict[str, dict[str, Any]]:
         """The figures of the seeds that were inspected, by the policy's id."""
         return {source.policy["id"]: source.offline for source in self.sources if source.offline}
@@ -149,16 +154,32 @@ def common_protocol(everything: Sequence[Results]) -> dict[str, Any] | None:
     return ours[0].manifest["protocol"] if ours else None
 
 
-def load_contenders(paths: Sequence[str | Path]) -> list[Contender]:
+def _require_distinct_seeds(everything: Sequence[Results]) -> None:
+    """Two runs of one seed on nearly the same data are not two draws, and would narrow the intervals."""
+    first_with: dict[tuple[str, int], Results] = {}
+    for results in everything:
+        policy = results.policy
+        if "seed" in policy:
+            other = first_with.setdefault((policy["name"], policy["seed"]), results)
+            if other.policy["id"] != policy["id"]:
+                raise RobolitError(
+                    f"{other.folder} and {results.folder} are both seed {policy['seed']} of {policy['name']}, "
+                    "so --pool-by-name cannot count them as two. Leave one out."
+                )
+
+
+def load_contenders(paths: Sequence[str | Path], pool_by_name: bool = False) -> list[Contender]:
     everything = [read_results(file) for path in paths for file in _files(Path(path).expanduser())]
     if not everything:
         raise RobolitError("Name at least one results folder.")
     common_protocol(everything)
     _require_one_spelling(everything)
+    if pool_by_name:
+        _require_distinct_seeds(everything)
     by_family: dict[tuple[str, str], Contender] = {}
     for results in everything:
-        name = str(results.policy["name"])
-        by_family.setdefault((results.policy["family"], name), Contender(name)).add(results)
+        name, family = str(results.policy["name"]), "" if pool_by_name else results.policy["family"]
+        by_family.setdefault((family, name), Contender(name)).add(results)
     contenders = list(by_family.values())
     uses = Counter(contender.name for contender in contenders)
     for contender in contenders:

@@ -17,12 +17,16 @@ class Options:
     """Also write a report: .html, .png, .md, .tex or .csv."""
     inspection: Path | None = None
     """A report of `robolit inspect`, whose attention maps and goal video the .html is to show."""
+    pool_by_name: bool = False
+    """Count results of one name as seeds of one recipe, even if their data or options differ."""
     json: Json = False
 
 
 def main(arguments: list[str]) -> None:
     options = parse(Options, "compare", arguments)
-    comparison = robolit.compare(options.results, out=options.out, inspection=options.inspection)
+    comparison = robolit.compare(
+        options.results, out=options.out, inspection=options.inspection, pool_by_name=options.pool_by_name
+    )
     report(
         comparison.document, f"{comparison}\n\nWrote {options.out}" if options.out else str(comparison), options.json
     )
