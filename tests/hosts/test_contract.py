@@ -6,7 +6,9 @@ import torch
 from robolit import testing
 from robolit.hosts import HOSTS
 from robolit.hosts.compact.host import CompactHost
+from robolit.hosts.weights import assign, read_tensors
 from robolit.method import Source, Tokens
+from robolit.training.checkpoint import Checkpoint, save_checkpoint
 
 
 @pytest.mark.parametrize("check", testing.CHECKS)
@@ -88,3 +90,13 @@ class Clairvoyant(CompactHost):
 def test_the_suite_catches_a_broken_host(broken, check, message):
     with pytest.raises(AssertionError, match=message):
         check(f"{__name__}:{broken.__name__}")
+
+
+def test_weights_from_a_file_lie_in_memory_as_fresh_ones_do(tmp_path):
+    """Only some CPUs show the difference in their results, so the contract alone would pass on the others."""
+    policy, host = testing.tiny_policy("pi05", "lit")
+    save_checkpoint(tmp_path / "saved", testing.tiny_card("pi05", "lit"), {}, host, policy.state_dict(), {})
+    restored, _ = Checkpoint.open(tmp_path / "saved").restore()
+    assign(policy, read_tensors(tmp_path / "saved"), "saved")
+    for loaded in (restored, policy):
+        assert {parameter.data_ptr() % 64 for parameter in loaded.parameters()} == {0}

@@ -15,6 +15,7 @@ from transformers.utils import logging
 from robolit.errors import RobolitError
 from robolit.hub import not_downloaded
 
+ALIGNMENT_BYTES = 64
 TINY = "tiny"  # In place of a model's name: the same classes, small and random.
 
 
@@ -69,6 +70,11 @@ def unwrapped(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {re.sub(r"^(model\.)+", "", key): tensor for key, tensor in tensors.items()}
 
 
+def aligned(tensor: Tensor) -> Tensor:
+    """As torch allocates it. A file's tensors lie anywhere, and some CPUs then round their products differently."""
+    return tensor.clone() if tensor.data_ptr() % ALIGNMENT_BYTES else tensor
+
+
 def assign(module: nn.Module, tensors: Mapping[str, Tensor], source: str | Path, optional: Iterable[str] = ()) -> None:
     """Sets all of the module's tensors, in float32. Only those under `optional` may be absent, or not fit."""
     wanted, optional = module.state_dict(), tuple(optional)
@@ -77,7 +83,7 @@ def assign(module: nn.Module, tensors: Mapping[str, Tensor], source: str | Path,
         if not key.startswith(optional):
             shapes = f"{tuple(tensors[key].shape)}, not {tuple(wanted[key].shape)}"
             raise RobolitError(f"{source} does not fit this host: its {key} is {shapes}.")
-    fitting = {key: tensor.float() for key, tensor in tensors.items() if key not in misfits}
+    fitting = {key: aligned(tensor.float()) for key, tensor in tensors.items() if key not in misfits}
     missing = module.load_state_dict(fitting, strict=False, assign=True).missing_keys
     if missing := [key for key in missing if not key.startswith(optional)]:
         raise RobolitError(f"{source} does not fit this host: it lacks {missing[0]} and {len(missing) - 1} more.")

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from robolit.errors import RobolitError
 from robolit.hosts import TrainableHost
+from robolit.hosts.weights import aligned
 from robolit.method import Policy
 from robolit.storage import atomic, check_format, digest, read_json, write_json
 from robolit.training.card import PolicyCard
@@ -112,9 +113,11 @@ class Checkpoint:
         self._set(policy, stored | others)
 
     def _set(self, policy: Policy, weights: dict[str, Tensor]) -> None:
+        # A large host is built with its backbone on the meta device, where nothing can be copied to.
+        if assign := any(parameter.is_meta for parameter in policy.parameters()):
+            weights = {name: aligned(tensor) for name, tensor in weights.items()}
         try:
-            # A large host is built with its backbone on the meta device, where nothing can be copied to.
-            policy.load_state_dict(weights, assign=any(parameter.is_meta for parameter in policy.parameters()))
+            policy.load_state_dict(weights, assign=assign)
         except RuntimeError as error:
             cause = " ".join(str(error).split())[:300]
             raise RobolitError(f"{self.folder / WEIGHTS} does not fit its host. {cause}") from None
