@@ -15,6 +15,7 @@ TABLE = {
     "no-stage1": (None, {"latents"}, True),
     "no-pose": ({"semantic", "goal"}, {"latents"}, False),
     "lit": ({"semantic", "goal"}, {"latents"}, True),
+    "lit-plus": ({"semantic", "goal"}, {"latents"}, True),
     "blind": (None, {"semantic"}, False),
 }
 
