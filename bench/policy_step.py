@@ -1,4 +1,4 @@
-"""Times a training step and a chunk of the compact host: lit and lit-plus beside baseline, in each precision and mode.
+"""Times a training step and a chunk of the compact host: lit beside baseline, in each precision and mode.
 
     PYTHONPATH=src python bench/policy_step.py [--modes fp32 bf16 compile fsdp] [--train-backbone]
 
@@ -103,7 +103,7 @@ if __name__ == "__main__":
         torch.distributed.init_process_group(store=torch.distributed.HashStore(), rank=0, world_size=1)
     print(torch.cuda.get_device_name() if DEVICE.type == "cuda" else "CPU", "torch", torch.__version__)
     print("| recipe | mode | ms a step | ms a chunk | loss against fp32 | finite |\n|---|---|---|---|---|---|")
-    for recipe in ("baseline", "lit", "lit-plus"):
+    for recipe in ("baseline", "lit"):
         built = build(recipe)
         for mode in arguments.modes:
             print(

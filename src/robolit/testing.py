@@ -184,7 +184,7 @@ def check_the_future_never_reaches_the_actions(name: str) -> None:
 
 
 def check_a_sample_does_not_depend_on_its_batch(name: str) -> None:
-    for recipe in ("lit", "lit-plus", "baseline", "blind"):
+    for recipe in ("lit", "baseline", "blind"):
         policy, host = tiny_policy(name, recipe)
         seen, noise = replace(random_batch(host).observation, future_images={}), fixed_noise(host)
         together = policy.sample(seen, noise)
@@ -206,7 +206,7 @@ def check_padding_and_absent_cameras_are_ignored(name: str) -> None:
 
         return scrambled
 
-    for recipe in ("lit", "lit-plus", "baseline", "direct-vision"):
+    for recipe in ("lit", "baseline", "direct-vision"):
         policy, host = tiny_policy(name, recipe)
         batch, other, noise = random_batch(host), random_batch(host, 1), fixed_noise(host)
         present = {"front": torch.tensor([True, True, False]), "wrist": torch.tensor([False, True, False])}

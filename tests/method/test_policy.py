@@ -15,7 +15,6 @@ TABLE = {
     "no-stage1": (None, {"latents"}, True),
     "no-pose": ({"semantic", "goal"}, {"latents"}, False),
     "lit": ({"semantic", "goal"}, {"latents"}, True),
-    "lit-plus": ({"semantic", "goal"}, {"latents"}, True),
     "blind": (None, {"semantic"}, False),
 }
 

@@ -89,13 +89,6 @@ def test_a_run_goes_on_with_another_number_of_processes(toy, alone, in_two, tmp_
     assert_same_training(robolit.train(toy, in_two / "shards" / "pi05", host="pi05", **OPTIONS).run, alone["pi05"])
 
 
-@pytest.mark.parametrize("host", ["compact", "pi05"])
-def test_the_noise_of_lit_plus_is_the_same_in_several_passes(host, toy, tmp_path):
-    options = OPTIONS | {"host": host, "recipe": "lit-plus"}
-    split = robolit.train(toy, tmp_path / "split", micro_batch_size=2, **options).run
-    assert_same_training(split, robolit.train(toy, tmp_path / "whole", **options).run)
-
-
 def test_the_comparison_notices_another_batch(toy, alone, tmp_path):
     with pytest.raises(AssertionError):
         assert_same_training(robolit.train(toy, tmp_path, **OPTIONS | {"batch_size": 4}).run, alone["compact"])

@@ -5,7 +5,6 @@ from robolit.method.host import Guidance, Host, ParameterRoles
 from robolit.method.interface import InterfaceConfig, KeyValueProjection, LatentInterface
 from robolit.method.policy import Output, Policy, total_loss
 from robolit.method.recipes import POSE_WEIGHT, RECIPES, Recipe, Source, Stage
-from robolit.method.steadying import blur_semantics, centre_views
 from robolit.method.tensors import Batch, Features, Layer, Observation, Tokens
 
 __all__ = [
@@ -29,8 +28,6 @@ __all__ = [
     "Source",
     "Stage",
     "Tokens",
-    "blur_semantics",
-    "centre_views",
     "goals_ahead",
     "pose_loss",
     "total_loss",

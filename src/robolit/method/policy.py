@@ -11,7 +11,6 @@ from robolit.method.goal import GoalEncoder, PoseDecoder, pose_loss
 from robolit.method.host import Guidance, Host
 from robolit.method.interface import InterfaceConfig, LatentInterface
 from robolit.method.recipes import POSE_WEIGHT, Recipe, Source, Stage
-from robolit.method.steadying import blur_semantics, centre_views
 from robolit.method.tensors import Batch, Features, Observation, Tokens
 
 
@@ -68,7 +67,7 @@ class Policy(nn.Module):
             parameter.requires_grad_(False)
 
     def condition(self, observation: Observation, goal: Tensor | None) -> tuple[Any, Features, list[Tensor]]:
-        """Chooses the tokens that cross. Returns the expert's conditioning, what the latents read, and the latents."""
+        """Chooses the tokens that cross. Returns the expert's conditioning, the features and the latents."""
         sees = self.stage.expert_sees
         features = self.host.encode(observation, with_images=self.stage.images)
         tokens = {
@@ -79,10 +78,6 @@ class Policy(nn.Module):
             if goal is None:
                 raise ValueError("In Stage 1 the expert needs a goal. Only Stage 2 acts without one.")
             tokens[Source.GOAL] = [Tokens.of(self.goal_encoder(goal))] * len(features.layers)
-        if self.stage.centred_views:
-            features = centre_views(features)
-        if self.training and self.stage.semantic_noise:
-            features = blur_semantics(features, self.stage.semantic_noise, self.host.draw)
         latents = self.interface(features) if self.interface and Source.LATENTS in sees else []
         tokens[Source.LATENTS] = [Tokens.of(values) for values in latents]
         groups = [{source: tokens[source][layer] for source in sees} for layer in range(len(features.layers))]

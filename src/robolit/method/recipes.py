@@ -1,4 +1,4 @@
-"""The method, its ablations, its control, and our own variant. Each is a choice of what reaches the expert."""
+"""The method, its ablations and its control. Each is a choice of which tokens reach the expert."""
 
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -20,9 +20,6 @@ class Stage:
     expert_sees: tuple[Source, ...]
     images: bool = True
     pose_loss: bool = False
-    # Of what the latents read: see `steadying`.
-    centred_views: bool = False
-    semantic_noise: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -51,6 +48,5 @@ RECIPES = {
     "no-stage1": Recipe(None, Stage(_LATENTS, pose_loss=True)),
     "no-pose": Recipe(_WITH_GOAL, Stage(_LATENTS)),
     "lit": Recipe(_WITH_GOAL, Stage(_LATENTS, pose_loss=True)),
-    "lit-plus": Recipe(_WITH_GOAL, Stage(_LATENTS, pose_loss=True, centred_views=True, semantic_noise=0.7)),
     "blind": Recipe(None, _WITHOUT_GOAL),
 }

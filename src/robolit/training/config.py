@@ -24,7 +24,7 @@ class TrainConfig(DataOptions):
     size: str | None = None
     """full; tiny, which is random and needs no download; or compact's small. Default: full, but small on tabletop."""
     recipe: str = "lit"
-    """lit, lit-plus, baseline, blind, baseline-pose, staged, latents-only, direct-vision, no-stage1 or no-pose."""
+    """lit, baseline, blind, or an ablation: baseline-pose, staged, latents-only, direct-vision, no-stage1, no-pose."""
     show_language: bool = False
     """Let the expert see language and state beside the latents. By default it sees the latents alone."""
     match_parameters: bool = False
