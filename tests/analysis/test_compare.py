@@ -138,6 +138,15 @@ def test_rivals_of_one_name_stay_apart_and_published_seeds_pool(tmp_path):
     assert robolit.compare(seeds).document["policies"][0]["seeds"] == 3
 
 
+def test_namesakes_are_told_apart_by_where_all_of_their_seeds_are(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder, family in {"a/0": "a", "a/1": "a", "b/0": "b", "b/1": "b", "b/2": "c"}.items():
+        write(tmp_path / folder, {"clean": 5}, policy={"name": "lit", "family": family})
+    names = [policy["name"] for policy in robolit.compare("a", "b").document["policies"]]
+    assert names == ["lit (a)", "lit (b/0 and 1 more)", "lit (b/2)"]
+    assert robolit.compare("a/0", tmp_path / "a/1", "b/2").document["policies"][0]["name"] == "lit (a/0 and 1 more)"
+
+
 def test_seeds_from_two_copies_of_the_data_pool_only_when_asked_and_the_report_says_so(tmp_path, capfd):
     def scored(name, seed, family, wins):
         policy = {"name": name, "family": family, "seed": seed}

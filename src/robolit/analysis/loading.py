@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -168,6 +167,14 @@ def _require_distinct_seeds(everything: Sequence[Results]) -> None:
                 )
 
 
+def _place(contender: Contender, namesakes: Sequence[Contender]) -> str:
+    """The nearest folder that holds all of its results, unless a namesake's are there too."""
+    first, *rest = (source.folder for source in contender.sources)
+    home = next((x for x in (first, *first.parents) if all(folder.is_relative_to(x) for folder in rest)), None)
+    shared = home is None or any(x.folder.is_relative_to(home) for other in namesakes for x in other.sources)
+    return f"{first} and {len(rest)} more" if rest and shared else str(home)
+
+
 def load_contenders(paths: Sequence[str | Path], pool_by_name: bool = False) -> list[Contender]:
     everything = [read_results(file) for path in paths for file in _files(Path(path).expanduser())]
     if not everything:
@@ -181,8 +188,8 @@ def load_contenders(paths: Sequence[str | Path], pool_by_name: bool = False) -> 
         name, family = str(results.policy["name"]), "" if pool_by_name else results.policy["family"]
         by_family.setdefault((family, name), Contender(name)).add(results)
     contenders = list(by_family.values())
-    uses = Counter(contender.name for contender in contenders)
-    for contender in contenders:
-        if uses[contender.name] > 1:
-            contender.name += f" ({contender.sources[0].folder})"
+    namesakes = [[x for x in contenders if x.name == one.name and x is not one] for one in contenders]
+    for contender, others in zip(contenders, namesakes, strict=True):
+        if others:
+            contender.name += f" ({_place(contender, others)})"
     return contenders
