@@ -3,6 +3,7 @@ import json
 import pytest
 
 from robolit.cli import main
+from robolit.provenance import VERSION
 
 QUICK = ["--size", "tiny", "--steps", "4", "--horizon", "4", "--batch-size", "2"]
 
@@ -37,6 +38,11 @@ def test_bad_input_ends_with_status_2_and_one_message(command, message, tmp_path
     printed = capfd.readouterr()
     assert not printed.out and message in printed.err and printed.err.count("\n") == 1
     assert not list(tmp_path.iterdir())
+
+
+def test_the_version_is_printed(capfd):
+    assert main(["--version"]) == 0
+    assert capfd.readouterr().out == f"robolit {VERSION}\n"
 
 
 def test_a_missing_extra_prints_its_install_command(monkeypatch, capfd):

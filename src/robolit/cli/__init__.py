@@ -4,6 +4,7 @@ import sys
 from importlib import import_module
 
 from robolit.errors import RobolitError, unknown
+from robolit.provenance import VERSION
 
 COMMANDS = {
     "demo": ("demo", "See a policy fail when the scene changes, and what LIT and augmentation do about it."),
@@ -23,7 +24,8 @@ COMMANDS = {
 
 def _usage() -> str:
     commands = "\n".join(f"  {name:<14}{summary}" for name, (_, summary) in COMMANDS.items())
-    return f"usage: robolit COMMAND [OPTIONS]\n\n{commands}\n\n`robolit COMMAND --help` lists a command's options."
+    more = "`robolit COMMAND --help` lists a command's options, and `robolit --version` prints the version."
+    return f"usage: robolit COMMAND [OPTIONS]\n\n{commands}\n\n{more}"
 
 
 def _dispatch(arguments: list[str]) -> None:
@@ -31,6 +33,8 @@ def _dispatch(arguments: list[str]) -> None:
         words = name.split()
         if arguments[: len(words)] == words:
             return import_module(f"robolit.cli.{module}").main(arguments[len(words) :])
+    if arguments == ["--version"]:
+        return print(f"robolit {VERSION}")
     if arguments and not {"-h", "--help"} & set(arguments):
         raise unknown("command", " ".join(arguments[: 2 if arguments[0] == "data" else 1]), COMMANDS)
     print(_usage())

@@ -75,7 +75,7 @@ def push(run: str | Path, repository: str, *, checkpoint: int | None = None, pub
         raise
     except Exception as error:  # The Hub's client raises those of whichever HTTP library its version uses.
         raise RobolitError(
-            f"The Hub did not take {repository}: {str(error).partition('\n')[0]} "
+            f"The Hub did not take {repository}: {str(error).partition('\n')[0].rstrip('.')}. "
             "Check the network, and run `hf auth login` with a token that can write."
         ) from None
     return str(address)
