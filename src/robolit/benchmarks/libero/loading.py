@@ -50,8 +50,8 @@ def import_libero_plus(checkout: Path) -> Any:
             fork: Any = import_module("libero.libero.envs.env_wrapper")
         except ImportError as error:
             raise RobolitError(
-                f"LIBERO-Plus could not be imported: {str(error).splitlines()[0]}. It needs the `libero-plus` extra "
-                "and ImageMagick: on Debian or Ubuntu, `apt-get install libmagickwand-dev`."
+                f"LIBERO-Plus could not be imported: {str(error).splitlines()[0].rstrip('.')}. It needs the "
+                "`libero-plus` extra and ImageMagick: on Debian or Ubuntu, `apt-get install libmagickwand-dev`."
             ) from None
     # Its fog and motion blur use two things that NumPy 2 has dropped.
     fork.np = SimpleNamespace(**vars(np) | {"random": np.random, "float_": np.float64, "fromstring": np.frombuffer})
