@@ -51,6 +51,7 @@ class DatasetWriter:
             features,
             root=root,
             robot_type=robot,
+            video_backend="pyav",  # Nothing is decoded, but the search for a decoder warns where FFmpeg is absent.
             # Small frames cannot spare detail, and the policy will see them uncompressed.
             rgb_encoder=RGBEncoderConfig(vcodec="h264", crf=14, g=10, preset="veryfast"),
             streaming_encoding=True,
