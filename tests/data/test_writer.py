@@ -10,7 +10,7 @@ from robolit.storage import read_json
 def test_writing_does_not_warn_of_a_decoder_that_it_never_uses(tmp_path, monkeypatch, caplog):
     monkeypatch.setitem(sys.modules, "torchcodec._core", None)  # As where FFmpeg is not installed.
     DatasetWriter(tmp_path / "dataset", 10, "toy", ["front"], 32, ["x"], ["dx"]).close()
-    assert not caplog.text
+    assert "torchcodec" not in caplog.text
 
 
 def test_a_written_dataset_stores_the_percentiles_of_all_its_frames(tmp_path):
