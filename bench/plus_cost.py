@@ -3,7 +3,6 @@
 python bench/plus_cost.py DATASET
 """
 
-import json
 import statistics
 import sys
 import tempfile
@@ -17,6 +16,8 @@ from plus_parts import VARIANTS, encode, usual_encode
 
 import robolit
 from robolit.hosts.compact.host import CompactHost
+from robolit.storage import read_lines
+from robolit.training.run import Run
 
 ENCODERS = {"lit": usual_encode, "lit-plus": partialmethod(encode, noise=VARIANTS["lit-plus"][1])}
 TURNS, STEPS, CHUNKS = 3, 150, 200
@@ -24,9 +25,8 @@ TURNS, STEPS, CHUNKS = 3, 150, 200
 
 def step_seconds(run: Path) -> float:
     robolit.train(sys.argv[1], run, recipe="lit", steps=STEPS, stage1_steps=10)
-    lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
     # The first line's time holds the warm-up, and the last line's the health checks.
-    first, *timed, _ = [line for line in lines if line["stage"] == 2]
+    first, *timed, _ = [line for line in read_lines(Run(run).metrics) if line["stage"] == 2]
     return sum(line["seconds"] for line in timed) / (timed[-1]["step"] - first["step"])
 
 
