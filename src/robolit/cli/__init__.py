@@ -4,7 +4,6 @@ import sys
 from importlib import import_module
 
 from robolit.errors import RobolitError, unknown
-from robolit.provenance import VERSION
 
 COMMANDS = {
     "demo": ("demo", "See a policy fail when the scene changes, and what LIT and augmentation do about it."),
@@ -34,6 +33,8 @@ def _dispatch(arguments: list[str]) -> None:
         if arguments[: len(words)] == words:
             return import_module(f"robolit.cli.{module}").main(arguments[len(words) :])
     if arguments == ["--version"]:
+        from robolit.provenance import VERSION
+
         return print(f"robolit {VERSION}")
     if arguments and not {"-h", "--help"} & set(arguments):
         raise unknown("command", " ".join(arguments[: 2 if arguments[0] == "data" else 1]), COMMANDS)
