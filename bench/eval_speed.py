@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 
 from robolit.benchmarks.libero.assets import find_assets
-from robolit.benchmarks.worker import SINGLE_THREADED, available_cores
+from robolit.evaluation.worker import SINGLE_THREADED, available_cores
 
 SUITE, TASK, SIZE, EXECUTED = "libero_spatial", 3, 128, 10
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 import robolit
-from robolit.data.dataset import open_dataset
+from robolit.data.lerobot.dataset import open_dataset
 from robolit.data.samples import Samples
 from robolit.storage import read_json
 from robolit.training.batches import Batches

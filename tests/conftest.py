@@ -73,7 +73,7 @@ def libero_run(libero_dataset, tmp_path_factory):
 @pytest.fixture(scope="session")
 def worker(libero_assets):
     """Tests reach the simulator as the product does, in a process of its own."""
-    from robolit.benchmarks.worker import Worker
+    from robolit.evaluation.worker import Worker
 
     started = Worker()
     yield started

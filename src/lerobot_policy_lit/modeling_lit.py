@@ -15,7 +15,7 @@ from lerobot_policy_lit.configuration_lit import LitConfig, refuse_training
 from robolit.errors import RobolitError
 from robolit.hub import folder_or_download
 from robolit.method import Observation
-from robolit.training.lerobot_files import IMAGES, STATE
+from robolit.policy.lerobot_files import IMAGES, STATE
 
 
 class LitPolicy(PreTrainedPolicy):

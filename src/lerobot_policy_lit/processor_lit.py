@@ -3,8 +3,8 @@
 from typing import Any
 
 from lerobot_policy_lit.configuration_lit import LitConfig
+from robolit.policy.lerobot_files import processors
 from robolit.training.card import PolicyCard
-from robolit.training.lerobot_files import processors
 
 
 def make_lit_pre_post_processors(config: LitConfig, dataset_stats: Any = None) -> tuple[Any, Any]:

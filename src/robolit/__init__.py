@@ -7,10 +7,10 @@ from robolit.errors import RobolitError
 
 if TYPE_CHECKING:
     from robolit.analysis.comparison import compare
-    from robolit.data.survey import check
+    from robolit.data.validation import check
     from robolit.deploy.publish import push
     from robolit.deploy.server import serve
-    from robolit.deploy.trained import load
+    from robolit.policy.trained import load
     from robolit.workflows.collect import collect
     from robolit.workflows.demo import demo
     from robolit.workflows.evaluate import evaluate
@@ -40,14 +40,14 @@ __all__ = [
 
 # Imported on first use: `robolit --help` and `robolit.method` must not wait for the rest.
 _HOMES = {
-    "check": "data.survey",
+    "check": "data.validation",
     "collect": "workflows.collect",
     "compare": "analysis.comparison",
     "demo": "workflows.demo",
     "dry_run": "workflows.train",
     "evaluate": "workflows.evaluate",
     "inspect": "workflows.inspect",
-    "load": "deploy.trained",
+    "load": "policy.trained",
     "push": "deploy.publish",
     "replay": "workflows.replay",
     "serve": "deploy.server",

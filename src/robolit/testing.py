@@ -16,11 +16,11 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from robolit.data.normalization import Range
+from robolit.data.normalization import QuantileNormalizer
 from robolit.hosts import TrainableHost, host_class
 from robolit.method import RECIPES, Batch, Features, Layer, Observation, Policy, Source, Tokens
+from robolit.policy.checkpoint import Checkpoint, save_checkpoint
 from robolit.training.card import PolicyCard
-from robolit.training.checkpoint import Checkpoint, save_checkpoint
 
 CAMERAS, STATE_SIZE, ACTION_SIZE, HORIZON, FUTURE_FRAMES = ("front", "wrist"), 5, 3, 8, 4
 INSTRUCTIONS = ["lift it", "put the small red cube in the bowl", "open the drawer"]
@@ -40,8 +40,8 @@ def tiny_card(host: str, recipe: str, show_language: bool = False) -> PolicyCard
         fps=10.0,
         cameras=dict.fromkeys(CAMERAS, (32, 32)),
         state_names=[f"joint{index}" for index in range(STATE_SIZE)],
-        state_range=Range([-1.0] * STATE_SIZE, [1.0] * STATE_SIZE),
-        action_range=Range([-1.0] * ACTION_SIZE, [1.0] * ACTION_SIZE),
+        state_range=QuantileNormalizer([-1.0] * STATE_SIZE, [1.0] * STATE_SIZE),
+        action_range=QuantileNormalizer([-1.0] * ACTION_SIZE, [1.0] * ACTION_SIZE),
         origin={},
         instructions=[],
     )

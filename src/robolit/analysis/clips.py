@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import av
 import numpy as np
 
-from robolit.analysis.loading import Contender, Key, Record
-from robolit.benchmarks.results import VIDEOS, encode_video
-from robolit.benchmarks.runner import VIDEO_FPS
+from robolit.analysis.loading import Key, PolicyResults, Record
+from robolit.evaluation.results import VIDEOS, encode_video
+from robolit.evaluation.runner import VIDEO_FPS
 
 GAP = 4  # pixels between policies
 PAUSE_SECONDS = 1
@@ -36,7 +36,7 @@ def _decode(video: bytes) -> Iterator[np.ndarray]:
             yield frame.to_ndarray(format="rgb24")
 
 
-def clips_by_axis(contenders: list[Contender], axes: list[str]) -> dict[str, list[Clip]]:
+def clips_by_axis(contenders: list[PolicyResults], axes: list[str]) -> dict[str, list[Clip]]:
     clips = defaultdict(list)
     for contender in contenders:
         for source in contender.sources:

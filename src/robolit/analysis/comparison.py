@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from robolit.analysis import forecasts, statistics
-from robolit.analysis.loading import Contender, Key, Record, common_protocol, load_contenders
+from robolit.analysis import offline_correlations, statistics
+from robolit.analysis.loading import Key, PolicyResults, Record, common_protocol, load_contenders
 from robolit.analysis.paper import beside_the_paper
 from robolit.analysis.verdict import verdict
-from robolit.benchmarks.contract import AXES, CLEAN
 from robolit.errors import RobolitError
+from robolit.evaluation.contract import AXES, CLEAN
 from robolit.options import listed
 
 type Row = dict[str, Any]
@@ -22,7 +22,7 @@ type Row = dict[str, Any]
 @dataclass(frozen=True)
 class Comparison:
     document: dict[str, Any]  # what `--json` prints; docs/evaluation.md describes it
-    contenders: list[Contender]
+    contenders: list[PolicyResults]
 
     def __str__(self) -> str:
         from robolit.analysis.tables import terminal
@@ -41,12 +41,12 @@ class Comparison:
         )
 
 
-def _outcomes(contender: Contender, groups: Sequence[list[Key]]) -> list[np.ndarray]:
+def _outcomes(contender: PolicyResults, groups: Sequence[list[Key]]) -> list[np.ndarray]:
     seeds = contender.seeds.values()
     return [np.array([[seed[key]["success"] for key in keys] for seed in seeds], dtype=float) for keys in groups]
 
 
-def _row(contenders: list[Contender], groups: Sequence[list[Key]], paired: bool = True) -> Row:
+def _row(contenders: list[PolicyResults], groups: Sequence[list[Key]], paired: bool = True) -> Row:
     """`groups` holds the episodes of each axis that counts."""
     outcomes = {contender.name: _outcomes(contender, groups) for contender in contenders}
     row: Row = {
@@ -75,7 +75,7 @@ def _by_axis(keys: list[Key]) -> dict[str, list[Key]]:
     return {axis: groups[axis] for axis in (CLEAN, *AXES) if axis in groups} | groups
 
 
-def _shared(contenders: list[Contender]) -> list[Key]:
+def _shared(contenders: list[PolicyResults]) -> list[Key]:
     seeds = [seed for contender in contenders for seed in contender.seeds.values()]
     keys = set.intersection(*({key for key, record in seed.items() if record["success"] is not None} for seed in seeds))
     if not keys:
@@ -84,27 +84,27 @@ def _shared(contenders: list[Contender]) -> list[Key]:
     return sorted(keys)
 
 
-def _by_seed(contender: Contender, groups: Sequence[list[Key]]) -> dict[str, float]:
+def _by_seed(contender: PolicyResults, groups: Sequence[list[Key]]) -> dict[str, float]:
     rates = np.mean([matrix.mean(axis=1) for matrix in _outcomes(contender, groups)], axis=0)
     return dict(zip(contender.seeds, rates.tolist(), strict=True))
 
 
-def _augmented(contenders: list[Contender]) -> list[Contender]:
+def _augmented(contenders: list[PolicyResults]) -> list[PolicyResults]:
     """The first policy's augmented twin, and the other augmented policies, which are measured against it too."""
     augmented = [contender for contender in contenders if contender.name.endswith("+augment")]
     twin = [contender for contender in augmented if contender.name == f"{contenders[0].name}+augment"]
     return twin + [other for other in augmented if other is not twin[0]] if twin and augmented[1:] else []
 
 
-def _forecasts(contenders: list[Contender], groups: Sequence[list[Key]]) -> dict[str, Row]:
+def _forecasts(contenders: list[PolicyResults], groups: Sequence[list[Key]]) -> dict[str, Row]:
     """Without the blind: any user can tell those apart, and they would decide the correlation."""
     seeing = [contender for contender in contenders if not contender.is_blind]
-    return forecasts.correlations(
+    return offline_correlations.correlations(
         [(figures, _by_seed(x, groups)[seed]) for x in seeing for seed, figures in x.offline.items()]
     )
 
 
-def _describe(contender: Contender, shared: int, groups: Sequence[list[Key]]) -> dict[str, Any]:
+def _describe(contender: PolicyResults, shared: int, groups: Sequence[list[Key]]) -> dict[str, Any]:
     records: list[Record] = [record for seed in contender.seeds.values() for record in seed.values()]
     planned = max(source.manifest.get("selection", {}).get("planned_in_all_shards", 0) for source in contender.sources)
     return {
@@ -153,7 +153,7 @@ def _notes(document: dict[str, Any]) -> list[str]:
     return notes
 
 
-def _pooling_notes(contenders: list[Contender]) -> list[str]:
+def _pooling_notes(contenders: list[PolicyResults]) -> list[str]:
     notes = []
     if pooled := [contender.name for contender in contenders if len(contender.families) > 1]:
         notes.append(f"Pooled by name: the seeds of {', '.join(pooled)} differ in their data or options too.")

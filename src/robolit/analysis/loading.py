@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from robolit.benchmarks.contract import AXES, CLEAN
-from robolit.benchmarks.results import EPISODES, FORMAT_VERSION, MANIFEST
 from robolit.errors import RobolitError
+from robolit.evaluation.contract import AXES, CLEAN
+from robolit.evaluation.results import EPISODES, FORMAT_VERSION, MANIFEST
 from robolit.storage import check_format, differences, read_json, read_lines
 from robolit.text import spelling
 
@@ -37,7 +37,7 @@ class Results:
 
 
 @dataclass
-class Contender:
+class PolicyResults:
     """One policy, or one recipe trained with several seeds."""
 
     name: str
@@ -167,7 +167,7 @@ def _require_distinct_seeds(everything: Sequence[Results]) -> None:
                 )
 
 
-def _place(contender: Contender, namesakes: Sequence[Contender]) -> str:
+def _place(contender: PolicyResults, namesakes: Sequence[PolicyResults]) -> str:
     """The nearest folder that holds all of its results, unless a namesake's are there too."""
     first, *rest = (source.folder for source in contender.sources)
     home = next((x for x in (first, *first.parents) if all(folder.is_relative_to(x) for folder in rest)), None)
@@ -175,7 +175,7 @@ def _place(contender: Contender, namesakes: Sequence[Contender]) -> str:
     return f"{first} and {len(rest)} more" if rest and shared else str(home)
 
 
-def load_contenders(paths: Sequence[str | Path], pool_by_name: bool = False) -> list[Contender]:
+def load_contenders(paths: Sequence[str | Path], pool_by_name: bool = False) -> list[PolicyResults]:
     everything = [read_results(file) for path in paths for file in _files(Path(path).expanduser())]
     if not everything:
         raise RobolitError("Name at least one results folder.")
@@ -183,10 +183,10 @@ def load_contenders(paths: Sequence[str | Path], pool_by_name: bool = False) -> 
     _require_one_spelling(everything)
     if pool_by_name:
         _require_distinct_seeds(everything)
-    by_family: dict[tuple[str, str], Contender] = {}
+    by_family: dict[tuple[str, str], PolicyResults] = {}
     for results in everything:
         name, family = str(results.policy["name"]), "" if pool_by_name else results.policy["family"]
-        by_family.setdefault((family, name), Contender(name)).add(results)
+        by_family.setdefault((family, name), PolicyResults(name)).add(results)
     contenders = list(by_family.values())
     namesakes = [[x for x in contenders if x.name == one.name and x is not one] for one in contenders]
     for contender, others in zip(contenders, namesakes, strict=True):

@@ -15,7 +15,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from robolit.analysis import clips, tables
-from robolit.analysis.loading import Contender
+from robolit.analysis.loading import PolicyResults
 from robolit.errors import RobolitError, unknown
 from robolit.storage import atomic
 
@@ -54,7 +54,7 @@ def _headlines(inspection: Path) -> list[tuple[str, ...]]:
     return [(tag, unescape(caption), *sources) for tag, caption, *sources in found]
 
 
-def html(document: dict[str, Any], contenders: list[Contender], inspection: Path | None = None) -> str:
+def html(document: dict[str, Any], contenders: list[PolicyResults], inspection: Path | None = None) -> str:
     filmed = clips.clips_by_axis(contenders, list(document["axes"]))
     shared = {axis: clips.shared_episode(found) for axis, found in filmed.items()}
     return render(
@@ -70,13 +70,13 @@ def html(document: dict[str, Any], contenders: list[Contender], inspection: Path
     )
 
 
-def png(document: dict[str, Any], contenders: list[Contender]) -> bytes:
+def png(document: dict[str, Any], contenders: list[PolicyResults]) -> bytes:
     from robolit.analysis import picture
 
     return picture.png(document, clips.clips_by_axis(contenders, list(document["axes"])), _colours(document))
 
 
-def save(document: dict[str, Any], contenders: list[Contender], path: Path, inspection: Path | None = None) -> None:
+def save(document: dict[str, Any], contenders: list[PolicyResults], path: Path, inspection: Path | None = None) -> None:
     formats: dict[str, Callable[[dict[str, Any]], str | bytes]] = {
         ".html": lambda document: html(document, contenders, inspection),
         ".png": lambda document: png(document, contenders),

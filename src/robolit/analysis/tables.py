@@ -10,7 +10,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 
-from robolit.benchmarks.contract import CLEAN
+from robolit.evaluation.contract import CLEAN
 from robolit.text import printable
 
 PARTS = {

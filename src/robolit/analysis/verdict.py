@@ -5,7 +5,7 @@ from typing import Any
 from robolit.analysis import statistics
 from robolit.analysis.statistics import ALPHA, Interval, Outcomes
 from robolit.analysis.tables import has_many
-from robolit.benchmarks.contract import CLEAN
+from robolit.evaluation.contract import CLEAN
 
 NEGLIGIBLE = 0.05  # A difference is worth finding from five points on.
 

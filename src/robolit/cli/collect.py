@@ -2,8 +2,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import robolit
-from robolit.benchmarks.config import TABLETOP_DEMONSTRATIONS
 from robolit.cli.common import Json, parse, report
+from robolit.evaluation.config import TABLETOP_DEMONSTRATIONS
 
 
 @dataclass

@@ -4,9 +4,9 @@ from dataclasses import asdict, dataclass, field
 import tyro
 
 import robolit
-from robolit.benchmarks.config import EvalConfig
 from robolit.cli.common import Json, JsonObject, parse, report
 from robolit.errors import RobolitError
+from robolit.evaluation.config import EvalConfig
 
 
 @dataclass(frozen=True, kw_only=True)

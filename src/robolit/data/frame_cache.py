@@ -9,7 +9,7 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
-from robolit.data.dataset import Dataset, Episode
+from robolit.data.lerobot.dataset import Dataset, Episode
 from robolit.errors import RobolitError
 from robolit.progress import note, progress
 from robolit.storage import cache_root, digest, read_json, write_json

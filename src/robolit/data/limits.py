@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robolit.data.dataset import Dataset
+from robolit.data.lerobot.dataset import Dataset
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,12 @@ _CONSTANT = 1e-6
 
 
 @dataclass(frozen=True)
-class Range:
+class QuantileNormalizer:
     low: list[float]
     high: list[float]
 
     @classmethod
-    def of(cls, values: np.ndarray) -> "Range":
+    def of(cls, values: np.ndarray) -> "QuantileNormalizer":
         """Exact, never from the dataset's stored statistics, which may be averages over episodes."""
         low, high = np.percentile(values.astype(np.float64), [1, 99], axis=0)
         least, most = values.min(axis=0), values.max(axis=0)

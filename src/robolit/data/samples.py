@@ -5,8 +5,8 @@ from collections import defaultdict
 import numpy as np
 import torch
 
-from robolit.data.dataset import Channels, Dataset
-from robolit.data.normalization import Range
+from robolit.data.lerobot.dataset import Channels, Dataset
+from robolit.data.normalization import QuantileNormalizer
 from robolit.method import Batch, Observation, goals_ahead
 
 
@@ -32,11 +32,15 @@ class Samples:
         horizon: int,
         held_out: float,
         poses: Channels | None = None,
-        ranges: tuple[Range, Range, Range | None] | None = None,
+        ranges: tuple[QuantileNormalizer, QuantileNormalizer, QuantileNormalizer | None] | None = None,
     ) -> None:
         """The goals are taken from `poses` or, without them, from the state. `ranges` are a trained policy's."""
         self.dataset, self.horizon = dataset, horizon
-        ranges = ranges or (Range.of(dataset.states), Range.of(dataset.actions), poses and Range.of(poses.values))
+        ranges = ranges or (
+            QuantileNormalizer.of(dataset.states),
+            QuantileNormalizer.of(dataset.actions),
+            poses and QuantileNormalizer.of(poses.values),
+        )
         self.state_range, self.action_range, self.goal_range = ranges
         self.states = torch.from_numpy(self.state_range.normalize(dataset.states))
         self.actions = torch.from_numpy(self.action_range.normalize(dataset.actions))

@@ -7,8 +7,8 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from robolit.benchmarks.contract import Query
 from robolit.errors import RobolitError, unknown
+from robolit.evaluation.contract import Query
 
 KEYS = ("images", "state", "prompt", "seed")
 FLAT_KEY = re.compile(r"observation[/.](?:images[/.])?(.+)")

@@ -6,8 +6,8 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import Any, Protocol
 
-from robolit.benchmarks.contract import CLEAN
 from robolit.errors import RobolitError
+from robolit.evaluation.contract import CLEAN
 from robolit.progress import note
 from robolit.text import printable
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from huggingface_hub import CommitOperationAdd, HfApi, ModelCardData
 
 from robolit.errors import RobolitError
-from robolit.training.checkpoint import OPTIMIZER, WEIGHTS, Checkpoint
-from robolit.training.run import find_checkpoint
+from robolit.policy.checkpoint import OPTIMIZER, WEIGHTS, Checkpoint
+from robolit.policy.run import find_checkpoint
 
 
 def _code(text: object) -> str:

@@ -14,8 +14,8 @@ from pathlib import Path
 from threading import Thread
 from typing import Any
 
-from robolit.deploy.trained import TrainedPolicy, load
 from robolit.errors import RobolitError, require_extra, unknown
+from robolit.policy.trained import TrainedPolicy, load
 from robolit.progress import note
 from robolit.text import printable
 

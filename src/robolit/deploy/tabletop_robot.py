@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from lerobot.robots import Robot, RobotConfig
 
-from robolit.benchmarks.contract import AXES, CLEAN
 from robolit.benchmarks.tabletop import tasks
 from robolit.errors import unknown
+from robolit.evaluation.contract import AXES, CLEAN
 
 # LeRobot's rollout keeps only channels with these endings.
 STATE = [f"{name}.pos" for name in tasks.STATE_NAMES]

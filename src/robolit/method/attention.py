@@ -22,7 +22,7 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, heads: int, mask: Tens
     return read.transpose(1, 2).flatten(2)
 
 
-def glance(
+def folded_cross_attention(
     queries: Tensor, parts: Sequence[Tokens], norm: nn.LayerNorm, key: nn.Linear, value: nn.Linear, heads: int
 ) -> Tensor:
     """What `attend` gives for keys and values made by `norm`, `key` and `value`, without making them.
@@ -38,7 +38,11 @@ def glance(
     weights = scores.masked_fill(~mask, torch.finfo(scores.dtype).min).softmax(dim=-1)
     read: Tensor = norm.bias
     for part, tokens, share in zip(parts, plain, weights.split([x.shape[1] for x in plain], dim=-1), strict=True):
-        read = read + (share @ tokens) * norm.weight + (0 if part.places is None else share @ part.places)
+        read = (
+            read
+            + (share @ tokens) * norm.weight
+            + (0 if part.value_pos_embed is None else share @ part.value_pos_embed)
+        )
     read = torch.einsum("bqhw,hdw->bqhd", read.view_as(wanted), value.weight.unflatten(0, (heads, -1))).flatten(2)
     return (read if value.bias is None else read + value.bias) * mask.any(dim=-1, keepdim=True)
 
@@ -70,9 +74,9 @@ class AttentionBlock(nn.Module):
             return normed * 0  # No tokens give what masked tokens give.
         queries = self.query(normed)
         if normed.shape[1] * self.heads < min(context.values.shape[1], normed.shape[2]):
-            return glance(queries, [context], self.context_norm, self.key, self.value, self.heads)
+            return folded_cross_attention(queries, [context], self.context_norm, self.key, self.value, self.heads)
         source = self.context_norm(context.values)
-        values = self.value(source if context.places is None else source + context.places)
+        values = self.value(source if context.value_pos_embed is None else source + context.value_pos_embed)
         return attend(queries, self.key(source), values, self.heads, context.mask)
 
     def forward(self, latents: Tensor, context: Tokens | None = None) -> Tensor:

@@ -12,7 +12,7 @@ class Tokens:
     values: Tensor  # (batch, tokens, width); there may be no tokens
     mask: Tensor  # (batch, tokens), false for padding and absent cameras
     # (tokens, width): where each token is. Attention reads it, but chooses tokens by their values alone.
-    places: Tensor | None = None
+    value_pos_embed: Tensor | None = None
 
     @classmethod
     def of(cls, values: Tensor) -> "Tokens":

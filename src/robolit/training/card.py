@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from robolit.data.limits import Limits
-from robolit.data.normalization import Range
+from robolit.data.normalization import QuantileNormalizer
 from robolit.hosts import HostSpec, TrainableHost, host_class
 from robolit.method import RECIPES, InterfaceConfig, Policy, Recipe
+from robolit.policy.lora import add_lora
 from robolit.training.identity import settled
-from robolit.training.lora import add_lora
 
 
 @dataclass(frozen=True)
@@ -26,13 +26,13 @@ class PolicyCard:
     fps: float
     cameras: dict[str, tuple[int, int]]  # height and width in the dataset
     state_names: list[str]
-    state_range: Range
-    action_range: Range
+    state_range: QuantileNormalizer
+    action_range: QuantileNormalizer
     origin: dict[str, str]  # the "simulator" and "render" of simulated data
     instructions: list[str]  # those trained on, for simulated data
     lora_rank: int = 0
     goal_names: tuple[str, ...] = ()  # and their range, where the goal is not the state
-    goal_range: Range | None = None
+    goal_range: QuantileNormalizer | None = None
     limits: Limits | None = None
     extra_parameters: int = 0  # of the expert, in place of an interface
 
@@ -41,10 +41,10 @@ class PolicyCard:
         typed: dict[str, Any] = {
             "interface": InterfaceConfig(**stored["interface"]),
             "cameras": {name: tuple(size) for name, size in stored["cameras"].items()},
-            "state_range": Range(**stored["state_range"]),
-            "action_range": Range(**stored["action_range"]),
+            "state_range": QuantileNormalizer(**stored["state_range"]),
+            "action_range": QuantileNormalizer(**stored["action_range"]),
             "goal_names": tuple(stored.get("goal_names", ())),
-            "goal_range": Range(**stored["goal_range"]) if "goal_range" in stored else None,
+            "goal_range": QuantileNormalizer(**stored["goal_range"]) if "goal_range" in stored else None,
             "limits": Limits(**stored["limits"]) if "limits" in stored else None,
         }
         return cls(**stored | typed)

@@ -6,7 +6,7 @@ from torch import nn
 
 from robolit.hosts import Stack, TrainableHost
 from robolit.method import InterfaceConfig, Policy, Source
-from robolit.training.parallel import Layout
+from robolit.training.parallel import ParallelConfig
 from robolit.training.plan import StagePlan
 
 GB = 1e9
@@ -30,7 +30,7 @@ class StageEstimate:
     memory_gb: float
 
 
-def _stack_bytes(stack: Stack, layout: Layout, idle: set[nn.Parameter]) -> tuple[float, float]:
+def _stack_bytes(stack: Stack, layout: ParallelConfig, idle: set[nn.Parameter]) -> tuple[float, float]:
     """For one sample: what stays until the backward pass, and the most that one layer needs meanwhile."""
     kept = passing = 0.0
     for layer in stack.layers:
@@ -43,7 +43,7 @@ def _stack_bytes(stack: Stack, layout: Layout, idle: set[nn.Parameter]) -> tuple
     return kept, passing
 
 
-def activation_bytes(policy: Policy, host: TrainableHost, interface: InterfaceConfig, layout: Layout) -> float:
+def activation_bytes(policy: Policy, host: TrainableHost, interface: InterfaceConfig, layout: ParallelConfig) -> float:
     """For one sample."""
     # No gradient reaches a frozen vision tower, since nothing before it learns.
     idle = {parameter for parameter in host.parameter_roles().vision if not parameter.requires_grad}
@@ -59,7 +59,7 @@ def activation_bytes(policy: Policy, host: TrainableHost, interface: InterfaceCo
 
 
 def estimate(
-    policy: Policy, host: TrainableHost, interface: InterfaceConfig, stage: StagePlan, layout: Layout
+    policy: Policy, host: TrainableHost, interface: InterfaceConfig, stage: StagePlan, layout: ParallelConfig
 ) -> StageEstimate:
     """Call once the policy is in that stage."""
     parameters, fixed = list(policy.parameters()), set(host.parameter_roles().fixed)

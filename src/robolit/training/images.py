@@ -12,14 +12,14 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from robolit.data.augment import RANGES, apply_jitter, augment, draw_jitter
-from robolit.data.dataset import Dataset, Episode
 from robolit.data.frame_cache import GB, FrameCache
-from robolit.data.frames import read_frames
+from robolit.data.lerobot.dataset import Dataset, Episode
+from robolit.data.lerobot.frames import read_frames
 from robolit.errors import RobolitError
 from robolit.hosts import FrameEncoder, TrainableHost
 from robolit.method import Batch
+from robolit.policy.checksum import tensor_digest
 from robolit.storage import atomic, cache_root, digest
-from robolit.training.checksum import tensor_digest
 
 AUGMENTED_VIEWS = 2  # of each frame, beside the plain one, where features are cached
 CALIBRATION_EPISODES, CALIBRATION_STEPS = 32, 4

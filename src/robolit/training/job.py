@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from robolit.data.samples import Samples
-from robolit.data.survey import Sources, survey
+from robolit.data.validation import Sources, validate_dataset
 from robolit.errors import RobolitError
 from robolit.hosts import Size, TrainableHost
 from robolit.method import RECIPES, Policy
 from robolit.options import listed
+from robolit.policy.checkpoint import FORMAT_VERSION, Checkpoint
 from robolit.storage import digest
 from robolit.training.card import PolicyCard
-from robolit.training.checkpoint import FORMAT_VERSION, Checkpoint
 from robolit.training.config import TrainConfig
 from robolit.training.identity import settled
 from robolit.training.matching import matched_to_lit
@@ -36,10 +36,10 @@ class Job:
         config = TrainConfig(data=tuple(map(str, listed(data))), out=Path(out).expanduser(), **with_preset(options))
         check_config(config)
         with_images = RECIPES[config.recipe].stage2.images and not dry
-        found = survey(data, config, partial(horizon_for, config), with_images)
+        found = validate_dataset(data, config, partial(horizon_for, config), with_images)
         found.findings.require_none()
         assert found.dataset and found.goal
-        dataset = found.for_training() if with_images else found.dataset
+        dataset = found.dataset
         size = size_for(config, dataset)
         samples = Samples(dataset, horizon_for(config, dataset), config.held_out, found.goal.channels)
         remarks = [

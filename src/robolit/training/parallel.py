@@ -25,7 +25,7 @@ BLIND_SAMPLES_PER_SIGHTED = 4
 
 
 @dataclass(frozen=True)
-class Layout:
+class ParallelConfig:
     processes: int
     sharded: bool
     bf16: bool
@@ -33,7 +33,7 @@ class Layout:
     micro_batch_size: int | None
 
     @classmethod
-    def of(cls, config: TrainConfig, size: Size, processes: int, has_bf16: bool) -> "Layout":
+    def of(cls, config: TrainConfig, size: Size, processes: int, has_bf16: bool) -> "ParallelConfig":
         launched = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")  # From `accelerate launch --mixed_precision`.
         if launched not in ("no", "bf16"):
             raise RobolitError(f"robolit trains in fp32 or bf16, not {launched}. Launch with --mixed_precision bf16.")

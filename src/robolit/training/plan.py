@@ -4,7 +4,7 @@ import math
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from robolit.data.dataset import Dataset
+from robolit.data.lerobot.dataset import Dataset
 from robolit.data.limits import Limits
 from robolit.data.samples import Samples, held_out_episodes
 from robolit.errors import RobolitError, require_at_least, require_extra, unknown

@@ -6,10 +6,10 @@ from pathlib import Path
 from robolit.errors import RobolitError
 from robolit.hosts import TrainableHost
 from robolit.hub import folder_or_download
+from robolit.policy.checkpoint import CONFIG, WEIGHTS, Checkpoint
+from robolit.policy.run import MANIFEST, Run, find_checkpoint
 from robolit.storage import differences, read_json
 from robolit.training.card import PolicyCard
-from robolit.training.checkpoint import CONFIG, WEIGHTS, Checkpoint
-from robolit.training.run import MANIFEST, Run, find_checkpoint
 from robolit.training.stopping import stage1_length
 
 

@@ -10,7 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from robolit.method import Batch, Host, total_loss
 from robolit.training.batches import Batches
-from robolit.training.parallel import Layout
+from robolit.training.parallel import ParallelConfig
 
 
 def _shares(host: Host, part: Batch, whole: Batch) -> dict[str, float]:
@@ -22,7 +22,13 @@ def _shares(host: Host, part: Batch, whole: Batch) -> dict[str, float]:
 
 
 def accumulate(
-    model: nn.Module, host: Host, batches: Batches, step: int, seed: int, layout: Layout, accelerator: Accelerator
+    model: nn.Module,
+    host: Host,
+    batches: Batches,
+    step: int,
+    seed: int,
+    layout: ParallelConfig,
+    accelerator: Accelerator,
 ) -> dict[str, float]:
     """Leaves the whole batch's gradient in the parameters, and returns its losses."""
     parts = layout.parts(batches.size, with_images=batches.images is not None)

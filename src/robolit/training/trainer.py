@@ -15,19 +15,19 @@ from robolit.data.samples import Samples
 from robolit.errors import RobolitError
 from robolit.hosts import TrainableHost
 from robolit.method import Policy
+from robolit.policy.checkpoint import OPTIMIZER, Checkpoint, save_checkpoint
+from robolit.policy.run import Run, find_checkpoint
 from robolit.progress import note, progress
 from robolit.seeds import seed_for
 from robolit.storage import append_line
 from robolit.training import health, stopping
 from robolit.training.batches import Batches
 from robolit.training.card import PolicyCard
-from robolit.training.checkpoint import OPTIMIZER, Checkpoint, save_checkpoint
 from robolit.training.held_out import describe, measure
 from robolit.training.images import Images
 from robolit.training.optimizer import build_optimizer, optimizer_tensors, restore_optimizer, schedule
-from robolit.training.parallel import Layout, gathered, recomputing, whole
+from robolit.training.parallel import ParallelConfig, gathered, recomputing, whole
 from robolit.training.plan import Plan, StagePlan
-from robolit.training.run import Run, find_checkpoint
 from robolit.training.step import accumulate
 
 LOG_EVERY = 50
@@ -37,7 +37,7 @@ MAX_GRADIENT_NORM = 1.0
 @dataclass
 class Trainer:
     accelerator: Accelerator
-    layout: Layout
+    layout: ParallelConfig
     policy: Policy
     host: TrainableHost
     card: PolicyCard

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from robolit.benchmarks.config import TABLETOP_DEMONSTRATIONS
-from robolit.benchmarks.contract import check_rendering
 from robolit.benchmarks.tabletop import tasks
 from robolit.benchmarks.tabletop.demonstrator import Demonstrator
 from robolit.benchmarks.tabletop.shifts import clean_episode
 from robolit.benchmarks.tabletop.simulation import TabletopSimulation
-from robolit.benchmarks.worker import default_workers
 from robolit.errors import require_at_least
+from robolit.evaluation.config import TABLETOP_DEMONSTRATIONS
+from robolit.evaluation.contract import check_rendering
+from robolit.evaluation.worker import default_workers
 from robolit.seeds import seed_for
 from robolit.workflows.recording import Part, Recording, already_recorded, record
 

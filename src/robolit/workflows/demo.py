@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from robolit.benchmarks.config import TABLETOP_DEMONSTRATIONS
 from robolit.benchmarks.tabletop.tasks import TASKS
-from robolit.benchmarks.worker import default_workers
 from robolit.errors import require_at_least
+from robolit.evaluation.config import TABLETOP_DEMONSTRATIONS
+from robolit.evaluation.worker import default_workers
 from robolit.hub import COMPACT_LANGUAGE, COMPACT_VISION, download_weights
 from robolit.progress import note
 from robolit.storage import claim

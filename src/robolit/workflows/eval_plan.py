@@ -4,18 +4,18 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from robolit.benchmarks.config import EvalConfig
-from robolit.benchmarks.contract import Episode, Robot, Selection, check_rendering
 from robolit.benchmarks.libero.assets import find_assets
 from robolit.benchmarks.libero.plus import LiberoPlus
 from robolit.benchmarks.libero.shifts import LiberoShifts
 from robolit.benchmarks.libero.stock import Libero
-from robolit.benchmarks.results import FORMAT_VERSION
 from robolit.benchmarks.tabletop.benchmark import Tabletop
 from robolit.errors import RobolitError, require_at_least, require_extra, unknown
+from robolit.evaluation.config import EvalConfig
+from robolit.evaluation.contract import Episode, Robot, Selection, check_rendering
+from robolit.evaluation.results import FORMAT_VERSION
 from robolit.options import shard_of
 from robolit.progress import note
-from robolit.workflows.entrants import Entrant
+from robolit.workflows.eval_policies import Entrant
 
 BENCHMARKS: dict[str, type[Libero | Tabletop]] = {
     benchmark.name: benchmark for benchmark in (Tabletop, Libero, LiberoShifts, LiberoPlus)

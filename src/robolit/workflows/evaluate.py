@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from robolit.benchmarks.config import EvalConfig
-from robolit.benchmarks.contract import Actor, Query
-from robolit.benchmarks.results import MANIFEST, ResultsLog, showcase
-from robolit.benchmarks.runner import Runner
-from robolit.benchmarks.worker import available_cores, default_workers
-from robolit.deploy.trained import TrainedPolicy
+from robolit.evaluation.config import EvalConfig
+from robolit.evaluation.contract import Actor, Query
+from robolit.evaluation.results import MANIFEST, ResultsLog, showcase
+from robolit.evaluation.runner import Runner
+from robolit.evaluation.worker import available_cores, default_workers
+from robolit.policy.trained import TrainedPolicy
 from robolit.progress import note, progress
 from robolit.provenance import library_versions
 from robolit.storage import claim
-from robolit.workflows.entrants import Entrant, enter
 from robolit.workflows.eval_plan import EvalPlan, check_evaluation
+from robolit.workflows.eval_policies import Entrant, enter
 
 
 @dataclass(frozen=True)

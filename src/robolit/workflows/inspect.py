@@ -6,30 +6,30 @@ from typing import Any
 
 import numpy as np
 
+from robolit.analysis.inspection.inspected_run import InspectedRun, samples_for
 from robolit.analysis.inspection.offline import measure, spread
 from robolit.analysis.inspection.report import Inspection
-from robolit.analysis.inspection.subject import Subject, samples_for
 from robolit.data.config import DataOptions
-from robolit.data.survey import Sources
-from robolit.deploy.trained import TrainedPolicy, load
+from robolit.data.validation import Sources
 from robolit.errors import RobolitError, require_at_least
 from robolit.options import check_types, listed
+from robolit.policy.run import MANIFEST, Run
+from robolit.policy.trained import TrainedPolicy, load
 from robolit.progress import note
-from robolit.training.run import MANIFEST, Run
-from robolit.workflows.entrants import identity_of
+from robolit.workflows.eval_policies import identity_of
 from robolit.workflows.rollouts import roll_out
 
 MAX_RUNS, MAX_SAMPLES, MAX_SCENES = 4, 1024, 8
 
 
-def _subject(name: str, policy: TrainedPolicy, data: Sources, options: dict[str, Any]) -> Subject:
+def _subject(name: str, policy: TrainedPolicy, data: Sources, options: dict[str, Any]) -> InspectedRun:
     folder = policy.checkpoint.folder
     run = Run(folder.parent.parent if (folder.parent.parent / MANIFEST).exists() else folder)
     samples = samples_for(policy.checkpoint, run, data, options)
-    return Subject(name, run, policy.checkpoint, policy.model, policy.host, samples)
+    return InspectedRun(name, run, policy.checkpoint, policy.model, policy.host, samples)
 
 
-def _rows(subjects: list[Subject], count: int) -> tuple[np.ndarray, str]:
+def _rows(subjects: list[InspectedRun], count: int) -> tuple[np.ndarray, str]:
     """Frames that have a goal for every run, and where they come from."""
     episodes = subjects[0].samples.dataset.episodes
     has_goal = np.all([subject.samples.goal_valid.numpy() for subject in subjects], axis=0)

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import robolit
-from robolit.benchmarks.pool import WorkerPool
-from robolit.benchmarks.worker import WorkerCrash, available_cores
 from robolit.errors import RobolitError
+from robolit.evaluation.pool import WorkerPool
+from robolit.evaluation.worker import WorkerCrash, available_cores
 from robolit.options import as_words
 from robolit.progress import note
 

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from robolit.benchmarks.contract import Robot
-from robolit.benchmarks.pool import WorkerPool
-from robolit.benchmarks.worker import WorkerCrash, default_workers
-from robolit.data.dataset import PROVENANCE
+from robolit.data.lerobot.dataset import PROVENANCE
 from robolit.errors import RobolitError
+from robolit.evaluation.contract import Robot
+from robolit.evaluation.pool import WorkerPool
+from robolit.evaluation.worker import WorkerCrash, default_workers
 from robolit.progress import note, progress
 from robolit.storage import PARTIAL, atomic, claim, read_json, write_json
 
@@ -49,7 +49,7 @@ class _Recorder:
 
     def __init__(self, root: Path, robot: Robot, size: int, player: Callable[[], Player]) -> None:
         # Before the player: torch loads Triton, whose LLVM crashes if Mesa's is loaded already.
-        from robolit.data.writer import DatasetWriter
+        from robolit.data.lerobot.writer import DatasetWriter
 
         names = (robot.state_names, robot.action_names)
         self.writer, self.player = DatasetWriter(root, robot.fps, robot.kind, robot.cameras, size, *names), player()
@@ -71,7 +71,7 @@ def _close() -> None:
 
 
 def _join(parts: list[Path], root: Path) -> None:
-    from robolit.data.writer import join_datasets
+    from robolit.data.lerobot.writer import join_datasets
 
     shutil.rmtree(root, ignore_errors=True)
     join_datasets(parts, root)

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from robolit.benchmarks.contract import check_rendering
 from robolit.benchmarks.libero import tasks
 from robolit.benchmarks.libero.assets import find_assets
 from robolit.benchmarks.libero.demonstrations import Demonstration, read_demonstrations
 from robolit.errors import RobolitError, require_at_least
+from robolit.evaluation.contract import check_rendering
 from robolit.workflows.recording import Part, Recording, already_recorded, record
 
 

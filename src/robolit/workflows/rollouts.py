@@ -10,17 +10,17 @@ import torch
 
 from robolit.analysis.inspection import edits
 from robolit.analysis.inspection.edit_names import INSTRUCTION
-from robolit.benchmarks import hosting
-from robolit.benchmarks.config import EvalConfig
-from robolit.benchmarks.contract import CLEAN, Selection
-from robolit.benchmarks.pool import WorkerPool
-from robolit.benchmarks.worker import WorkerCrash, default_workers
-from robolit.deploy.trained import TrainedPolicy
 from robolit.errors import RobolitError
+from robolit.evaluation import sim_worker
+from robolit.evaluation.config import EvalConfig
+from robolit.evaluation.contract import CLEAN, Selection
+from robolit.evaluation.pool import WorkerPool
+from robolit.evaluation.worker import WorkerCrash, default_workers
+from robolit.policy.trained import TrainedPolicy
 from robolit.progress import progress
 from robolit.seeds import seed_for
-from robolit.workflows.entrants import enter
 from robolit.workflows.eval_plan import benchmark_for, camera_sources
+from robolit.workflows.eval_policies import enter
 from robolit.workflows.evaluate import cores_left_by
 
 
@@ -41,8 +41,8 @@ def roll_out(policy: TrainedPolicy, scenes: int) -> list[dict[str, Any]]:
             renamed = benchmark.with_goal_of(episode, other)
             episode, judged = renamed or replace(episode, instruction=other.instruction), renamed is not None
         with pool.borrow() as worker:
-            start = worker.call(hosting.begin, benchmark, episode, seed, cameras)
-            look: hosting.Look | None = start
+            start = worker.call(sim_worker.begin, benchmark, episode, seed, cameras)
+            look: sim_worker.Look | None = start
             path = [start[1][:3]]
             while look and len(path) <= episode.max_steps:
                 frames = {name: torch.from_numpy(look[0][key]).permute(2, 0, 1)[None] for name, key in sources.items()}
@@ -52,7 +52,7 @@ def roll_out(policy: TrainedPolicy, scenes: int) -> list[dict[str, Any]]:
                 with thinking:
                     chunk = policy.predict(images, look[1], episode.instruction, seed_for(seed, len(path)))
                 actions = chunk[: min(entrant.execute_steps, episode.max_steps + 1 - len(path))]
-                states, look = worker.call(hosting.trace, actions, cameras)
+                states, look = worker.call(sim_worker.trace, actions, cameras)
                 path += [state[:3] for state in states]
         advance()
         outcome = {"success": look is None if judged else None, "path": np.array(path, float).round(4).tolist()}

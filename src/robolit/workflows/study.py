@@ -9,10 +9,10 @@ import torch
 from filelock import FileLock
 
 from robolit.analysis.comparison import Comparison, compare
-from robolit.benchmarks.config import EvalConfig
-from robolit.benchmarks.worker import WORKER_BYTES, available_cores, default_workers
-from robolit.data.survey import Sources
+from robolit.data.validation import Sources
 from robolit.errors import RobolitError, require_at_least, unknown
+from robolit.evaluation.config import EvalConfig
+from robolit.evaluation.worker import WORKER_BYTES, available_cores, default_workers
 from robolit.hosts import host_class
 from robolit.method import RECIPES
 from robolit.options import check_types, shard_of

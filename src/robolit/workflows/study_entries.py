@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from robolit.analysis.loading import INSPECTION
-from robolit.benchmarks import results
-from robolit.benchmarks.config import EvalConfig
 from robolit.errors import RobolitError
+from robolit.evaluation import results
+from robolit.evaluation.config import EvalConfig
+from robolit.policy.run import MANIFEST, Run
 from robolit.storage import differences, read_json, read_lines
 from robolit.training.job import Job
-from robolit.training.run import MANIFEST, Run
 from robolit.training.start import finished_stage1
-from robolit.workflows.entrants import policy_family, policy_name, untrained
 from robolit.workflows.eval_plan import EvalPlan
+from robolit.workflows.eval_policies import policy_family, policy_name, untrained
 from robolit.workflows.jobs import Step
 
 

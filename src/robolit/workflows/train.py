@@ -12,18 +12,18 @@ import torch
 from accelerate import Accelerator, InitProcessGroupKwargs, init_empty_weights
 from accelerate.utils import parse_flag_from_env, patch_environment
 
-from robolit.data.survey import Sources
+from robolit.data.validation import Sources
 from robolit.errors import RobolitError, require_at_least
+from robolit.policy.checkpoint import Checkpoint
+from robolit.policy.run import MANIFEST, Run, find_checkpoint
 from robolit.progress import note, send_to
 from robolit.provenance import library_versions
 from robolit.storage import claim, digest
-from robolit.training.checkpoint import Checkpoint
 from robolit.training.config import TrainConfig
 from robolit.training.estimate import StageEstimate, estimate
 from robolit.training.images import Images
 from robolit.training.job import Job
-from robolit.training.parallel import Layout
-from robolit.training.run import MANIFEST, Run, find_checkpoint
+from robolit.training.parallel import ParallelConfig
 from robolit.training.trainer import Trainer
 
 PATIENCE = timedelta(hours=6)  # for another machine that is still filling its cache
@@ -42,7 +42,7 @@ def dry_run(data: Sources, devices: int = 1, **options: Any) -> list[StageEstima
     require_at_least(1, devices=devices)
     job = Job.of(data, options.pop("out", ""), options, dry=True)
     plan = job.plan(on_cpu=False)
-    layout = Layout.of(job.config, job.size, devices, has_bf16=True)
+    layout = ParallelConfig.of(job.config, job.size, devices, has_bf16=True)
     with init_empty_weights():
         policy, host = job.build()
     estimates = []
@@ -70,7 +70,7 @@ def _resume(trainer: Trainer, stage1: Checkpoint | None) -> Checkpoint | None:
 
 
 def _accelerator(config: TrainConfig) -> Accelerator:
-    """Only for the processes, the device and the trackers: `Layout` wraps the policy, also where there is no GPU."""
+    """Only for the processes, the device and the trackers: torch wraps the policy, also where there is no GPU."""
     cpu = config.device == "cpu" or not torch.accelerator.is_available()
     handlers = [InitProcessGroupKwargs(backend=None, timeout=PATIENCE)]
     return Accelerator(cpu=cpu, log_with=config.tracker, project_dir=config.out, kwargs_handlers=handlers)
@@ -94,7 +94,7 @@ def _train(job: Job) -> TrainResult:
     if not main:
         send_to(lambda event: None)
     has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    layout = Layout.of(config, size, accelerator.num_processes, has_bf16)
+    layout = ParallelConfig.of(config, size, accelerator.num_processes, has_bf16)
     plan = job.plan(on_cpu=device.type == "cpu" and not layout.sharded)
     for stage in plan.stages:
         layout.parts(stage.batch_size, with_images=stage.number == 2 and card.stages.stage2.images)

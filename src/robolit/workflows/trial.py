@@ -12,18 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from robolit.benchmarks.contract import CLEAN
-from robolit.benchmarks.results import EPISODES, FORMAT_VERSION, MANIFEST
 from robolit.deploy.arm import Arm, channels
 from robolit.deploy.config import TrialConfig
 from robolit.deploy.operator import Attempt, Operator, Simulated, Terminal
-from robolit.deploy.trained import TrainedPolicy, load
 from robolit.errors import RobolitError, require_at_least
+from robolit.evaluation.contract import CLEAN
+from robolit.evaluation.results import EPISODES, FORMAT_VERSION, MANIFEST
 from robolit.options import check_types
+from robolit.policy.trained import TrainedPolicy, load
 from robolit.provenance import library_versions
 from robolit.storage import append_line, claim, read_json, read_lines, write_json, write_lines
 from robolit.text import spelling
-from robolit.workflows.entrants import identity_of
+from robolit.workflows.eval_policies import identity_of
 
 TRIAL, COMMAND = "trial.json", "robolit trial"
 AXIS_OF = {"as trained": CLEAN, CLEAN: CLEAN, "lighting": "light"}

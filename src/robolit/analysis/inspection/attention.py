@@ -59,7 +59,7 @@ def _latents_to_patches(policy: Policy, features: Features) -> list[Tensor]:
             stack.enter_context(block.register_forward_hook(lambda *_: found.append(recorder.weights[-1])))
         stack.enter_context(recorder)
         count = policy.interface(features)[0].shape[1]
-    # Fused attention puts the heads before the queries, and `glance` after them.
+    # Fused attention puts the heads before the queries, and `folded_cross_attention` after them.
     return [x.mean(dim=1) if x.ndim == 4 else x.unflatten(1, (count, -1)).mean(dim=2) for x in found]
 
 

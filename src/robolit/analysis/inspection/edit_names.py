@@ -1,6 +1,6 @@
 """How stored figures name the edits. Apart from the edits themselves, so that `compare` need not import torch."""
 
-from robolit.benchmarks.contract import CLEAN
+from robolit.evaluation.contract import CLEAN
 
 INSTRUCTION, WITHOUT = "instruction", "no "
 

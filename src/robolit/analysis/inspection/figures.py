@@ -9,8 +9,8 @@ from PIL import Image, ImageDraw
 
 from robolit.analysis.inspection.edit_names import INSTRUCTION
 from robolit.analysis.inspection.offline import Film, Measured
-from robolit.benchmarks.contract import CLEAN
-from robolit.benchmarks.results import encode_video
+from robolit.evaluation.contract import CLEAN
+from robolit.evaluation.results import encode_video
 from robolit.text import chart_text
 
 POSE, GOAL, DECODED = "#ffffff", "#56b4e9", "#ff00ff"

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from robolit.analysis.inspection import attention, edits
 from robolit.analysis.inspection.edit_names import INSTRUCTION
-from robolit.analysis.inspection.subject import Subject
-from robolit.benchmarks.contract import CLEAN
+from robolit.analysis.inspection.inspected_run import InspectedRun
+from robolit.evaluation.contract import CLEAN
 from robolit.method import Batch
 from robolit.storage import read_lines
 from robolit.training import health
@@ -46,13 +46,15 @@ def spread(rows: np.ndarray, count: int) -> np.ndarray:
     return np.unique(rows[np.linspace(0, len(rows) - 1, count).round().astype(int)])
 
 
-def _batches(subject: Subject, rows: np.ndarray, frames: dict[str, Tensor], edit: str) -> Iterator[Batch]:
+def _batches(subject: InspectedRun, rows: np.ndarray, frames: dict[str, Tensor], edit: str) -> Iterator[Batch]:
     for first in range(0, len(rows), AT_ONCE):
         part = slice(first, first + AT_ONCE)
         yield subject.batch(rows[part], edits.edited(edit, {name: x[part] for name, x in frames.items()}))
 
 
-def _respond(subject: Subject, batches: Iterator[Batch], renamed: dict[str, str]) -> tuple[Tensor, dict[str, Tensor]]:
+def _respond(
+    subject: InspectedRun, batches: Iterator[Batch], renamed: dict[str, str]
+) -> tuple[Tensor, dict[str, Tensor]]:
     answers = []
     for batch in batches:
         seen = replace(batch.observation, instructions=[renamed.get(x, x) for x in batch.observation.instructions])
@@ -62,7 +64,7 @@ def _respond(subject: Subject, batches: Iterator[Batch], renamed: dict[str, str]
 
 
 def _counterfactuals(
-    subject: Subject, rows: np.ndarray, frames: dict[str, Tensor], other: str | None, into: Measured
+    subject: InspectedRun, rows: np.ndarray, frames: dict[str, Tensor], other: str | None, into: Measured
 ) -> None:
     known = list(dict.fromkeys(subject.samples.dataset.instructions))
     others = dict.fromkeys(known, other) if other else dict(zip(known, known[1:] + known[:1], strict=True))
@@ -87,7 +89,7 @@ def _counterfactuals(
             }
 
 
-def _goals(subject: Subject, rows: np.ndarray, frames: dict[str, Tensor]) -> Film:
+def _goals(subject: InspectedRun, rows: np.ndarray, frames: dict[str, Tensor]) -> Film:
     card, policy, decoded = subject.checkpoint.card, subject.policy, []
     for batch in _batches(subject, rows, frames, CLEAN):
         decoded.append(policy.decode_goal(*policy.condition(batch.observation, None)[1:]).cpu())
@@ -98,7 +100,7 @@ def _goals(subject: Subject, rows: np.ndarray, frames: dict[str, Tensor]) -> Fil
     return Film(frames, names, *(restore(x.numpy()) for x in values))
 
 
-def _health(subject: Subject, rows: np.ndarray) -> list[health.Check]:
+def _health(subject: InspectedRun, rows: np.ndarray) -> list[health.Check]:
     rows, checks = spread(rows, health.SAMPLES), []
     if subject.policy.goal_encoder and (checkpoint := finished_stage1(subject.folder)):
         first = checkpoint.restore()[0].to(next(subject.policy.parameters()).device)
@@ -108,7 +110,7 @@ def _health(subject: Subject, rows: np.ndarray) -> list[health.Check]:
 
 
 @torch.no_grad()
-def measure(subject: Subject, rows: np.ndarray, other_instruction: str | None) -> Measured:
+def measure(subject: InspectedRun, rows: np.ndarray, other_instruction: str | None) -> Measured:
     """On rising rows, all of which have a goal. Pictures are of the first, and of its episode."""
     checks, frames = _health(subject, rows), subject.frames(rows)
     held_out = subject.run.last_held_out(subject.checkpoint.training["step"])

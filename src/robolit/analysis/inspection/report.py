@@ -11,7 +11,7 @@ from robolit.analysis.inspection import figures
 from robolit.analysis.inspection.edit_names import INSTRUCTION, is_harmless
 from robolit.analysis.inspection.offline import Film, Measured
 from robolit.analysis.tables import Table
-from robolit.benchmarks.contract import CLEAN
+from robolit.evaluation.contract import CLEAN
 from robolit.storage import atomic, write_json
 from robolit.text import printable
 

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from robolit.benchmarks.contract import Episode
 from robolit.benchmarks.libero.shifted_scene import MAX_DRAWS
 from robolit.benchmarks.libero.stock_scene import StockScene
 from robolit.benchmarks.libero.tasks import Task
 from robolit.benchmarks.opengl import mujoco
+from robolit.evaluation.contract import Episode
 
 DISTRACTORS = 5
 KINDS = (

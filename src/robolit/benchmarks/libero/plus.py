@@ -9,11 +9,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from robolit.benchmarks.contract import AXES, Episode, Selection, Simulation
 from robolit.benchmarks.libero import tasks
 from robolit.benchmarks.libero.plus_files import definition_of, missing_files
 from robolit.benchmarks.libero.stock import Libero
 from robolit.errors import RobolitError
+from robolit.evaluation.contract import AXES, Episode, Selection, Simulation
 from robolit.seeds import seed_for
 from robolit.storage import digest, read_json
 

@@ -6,9 +6,9 @@ from functools import cache
 from pathlib import Path
 from xml.etree import ElementTree
 
-from robolit.benchmarks.contract import Episode
 from robolit.benchmarks.libero.assets import FOLDERS
 from robolit.errors import RobolitError
+from robolit.evaluation.contract import Episode
 
 
 def definition_of(root: Path, suite: str, instance: str) -> Path:

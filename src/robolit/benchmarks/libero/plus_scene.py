@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from robolit.benchmarks.contract import Episode
 from robolit.benchmarks.libero.loading import import_libero_plus
 from robolit.benchmarks.libero.plus_files import start_states_of
 from robolit.benchmarks.libero.scene import Scene
 from robolit.benchmarks.libero.tasks import read_start_states
+from robolit.evaluation.contract import Episode
 from robolit.seeds import seed_for
 
 NOISES = ("motion_blur", "gaussian_blur", "zoom_blur", "fog", "glass_blur")  # Numbered from 1, ten severities each.

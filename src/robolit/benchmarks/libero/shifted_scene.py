@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from robolit.benchmarks.contract import Episode
 from robolit.benchmarks.corruptions import corrupt
 from robolit.benchmarks.libero.stock_scene import StockScene
 from robolit.benchmarks.libero.tasks import CAMERAS, Task
 from robolit.benchmarks.opengl import mujoco
 from robolit.benchmarks.shifts import move_camera, relight
+from robolit.evaluation.contract import Episode
 
 FRONT = "image"
 CHANGED_FIELDS = (

@@ -8,11 +8,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from robolit.benchmarks.contract import AXES, CLEAN, Episode, Simulation
 from robolit.benchmarks.libero import tasks
 from robolit.benchmarks.libero.stock import Libero
 from robolit.benchmarks.libero.wording import WORDING
 from robolit.benchmarks.shifts import COMMON_DRAWS, LEVELS, Shift, draw_shift, level_of
+from robolit.evaluation.contract import AXES, CLEAN, Episode, Simulation
 from robolit.seeds import seed_for
 
 VERSION = 1

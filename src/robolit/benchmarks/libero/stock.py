@@ -5,9 +5,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, ClassVar
 
-from robolit.benchmarks.contract import CLEAN, RENDERINGS, Episode, Robot, Selection, Simulation
 from robolit.benchmarks.libero import tasks
 from robolit.errors import RobolitError
+from robolit.evaluation.contract import CLEAN, RENDERINGS, Episode, Robot, Selection, Simulation
 
 
 @dataclass(frozen=True)

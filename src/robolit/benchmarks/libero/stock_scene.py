@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from robolit.benchmarks.contract import Episode
 from robolit.benchmarks.libero.loading import import_libero
 from robolit.benchmarks.libero.scene import Scene
 from robolit.benchmarks.libero.tasks import Task
+from robolit.evaluation.contract import Episode
 
 
 class StockScene(Scene):

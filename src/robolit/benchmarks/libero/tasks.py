@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from robolit.benchmarks.contract import Robot
 from robolit.errors import RobolitError, require_extra, unknown
+from robolit.evaluation.contract import Robot
 
 FPS = 20
 SETTLING_STEPS = 10

@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from robolit.benchmarks.contract import AXES, CLEAN, Episode, Robot, Selection, Simulation
 from robolit.benchmarks.shifts import LEVELS, level_of
 from robolit.benchmarks.tabletop import tasks
 from robolit.benchmarks.tabletop.shifts import make_episode
 from robolit.errors import RobolitError, unknown
+from robolit.evaluation.contract import AXES, CLEAN, Episode, Robot, Selection, Simulation
 from robolit.seeds import seed_for
 
 MAX_EPISODES = 10_000

@@ -7,12 +7,12 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from robolit.benchmarks.contract import AXES, CLEAN, check_rendering
 from robolit.benchmarks.shifts import LEVELS
 from robolit.benchmarks.tabletop import tasks
 from robolit.benchmarks.tabletop.shifts import make_episode
 from robolit.benchmarks.tabletop.simulation import TabletopSimulation
 from robolit.errors import RobolitError, unknown
+from robolit.evaluation.contract import AXES, CLEAN, check_rendering
 
 
 class TabletopEnv(gymnasium.Env):

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from robolit.benchmarks.contract import CLEAN, Episode
 from robolit.benchmarks.shifts import COMMON_DRAWS, LEVELS, Shift, draw_shift
 from robolit.benchmarks.tabletop import tasks
 from robolit.benchmarks.tabletop.textures import PATTERNS, USUAL_PAINT
+from robolit.evaluation.contract import CLEAN, Episode
 
 
 def _background(strength: float, random: np.random.Generator) -> Shift:

@@ -6,13 +6,13 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from robolit.benchmarks.contract import AXES, Episode
 from robolit.benchmarks.corruptions import corrupt
 from robolit.benchmarks.shifts import move_camera, relight
 from robolit.benchmarks.tabletop import raycast, tasks
 from robolit.benchmarks.tabletop.layout import draw_layout, draw_start
 from robolit.benchmarks.tabletop.textures import USUAL_PAINT, Paint
 from robolit.benchmarks.tabletop.world import World
+from robolit.evaluation.contract import AXES, Episode
 
 CENTRE = np.array([0, 0, 0.05])
 FILM_SIZE = 196

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from robolit.benchmarks.contract import Robot
 from robolit.benchmarks.rewording import Wording
+from robolit.evaluation.contract import Robot
 
 NAME = "tabletop"
 # Any change to what an episode looks like, or to how it plays, raises this.

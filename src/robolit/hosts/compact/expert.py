@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from robolit.hosts.base import HostSpec
 from robolit.method import Tokens
-from robolit.method.attention import attend, feed_forward, glance
+from robolit.method.attention import attend, feed_forward, folded_cross_attention
 
 TIME_FREQUENCIES = 8
 
@@ -34,7 +34,7 @@ class ContextReader(nn.Module):
         return Tokens(self.norm(tokens.values), tokens.mask).mean()
 
     def forward(self, queries: Tensor, context: Context) -> Tensor:
-        return glance(queries, context.parts, self.norm, self.key, self.value, self.heads)
+        return folded_cross_attention(queries, context.parts, self.norm, self.key, self.value, self.heads)
 
 
 class ExpertLayer(nn.Module):

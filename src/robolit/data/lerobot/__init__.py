@@ -1,0 +1,1 @@
+"""Reading, checking and writing datasets in LeRobot's formats."""

@@ -1,0 +1,1 @@
+"""Scoring a policy: what a benchmark must offer, the episode runner, its workers and the results."""

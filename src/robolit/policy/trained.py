@@ -1,0 +1,162 @@
+"""A trained policy, in the robot's own units."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from robolit.data.limits import Limits
+from robolit.errors import RobolitError, unknown
+from robolit.evaluation.contract import Query
+from robolit.hub import folder_or_download
+from robolit.method import Guidance, Observation
+from robolit.policy.checkpoint import Checkpoint
+from robolit.policy.run import find_checkpoint
+from robolit.progress import note
+from robolit.registry import HOSTS
+
+ASPECT_TOLERANCE = 0.02
+
+
+class TrainedPolicy:
+    @torch.inference_mode(False)  # Weights made in that mode could never be used outside it.
+    def __init__(self, checkpoint: Checkpoint, device: str | torch.device) -> None:
+        training = checkpoint.training
+        if training["stage"] == 1:
+            raise RobolitError(
+                f"{checkpoint.folder} is from Stage 1, which cannot act without being told the goal. "
+                "Repeat the run's `robolit train` command to finish it."
+            )
+        if training["step"] < training["steps"]:
+            note(f"{checkpoint.folder} is from step {training['step']:,} of {training['steps']:,}.")
+        self.checkpoint, self.card = checkpoint, checkpoint.card
+        self.model, self.host = checkpoint.restore()
+        self.blank = torch.zeros(3, *self.host.image_size, dtype=torch.uint8)  # stands for an absent camera
+        try:
+            self.model.requires_grad_(False).eval().to(device)
+        except (RuntimeError, AssertionError) as error:
+            raise RobolitError(f"The device {device} cannot be used: {str(error).splitlines()[0]}") from None
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.model.parameters()).device
+
+    @property
+    def cameras(self) -> tuple[str, ...]:
+        """Those that it looks at: none, if it is blind."""
+        return tuple(self.card.cameras) if self.model.stage.images else ()
+
+    @property
+    def limits(self) -> Limits:
+        if not self.card.limits:
+            raise RobolitError(
+                f"{self.checkpoint.folder} does not record how far its demonstrations moved. Retrain it."
+            )
+        return self.card.limits
+
+    def require_cameras_left(self, absent: Sequence[str]) -> None:
+        for name in set(absent) - self.card.cameras.keys():
+            raise unknown("camera", name, self.card.cameras)
+        if self.cameras and set(self.cameras) <= set(absent):
+            raise RobolitError(f"The policy needs at least one of its cameras: {', '.join(self.cameras)}.")
+
+    def warm_up(
+        self, absent: Sequence[str] = (), instruction: str = "wait", sizes: Mapping[str, Sequence[int]] | None = None
+    ) -> None:
+        """One prediction on black images. The first is slow, and shows what would fail."""
+        self.require_cameras_left(absent)
+        images = {name: np.zeros((*size, 3), np.uint8) for name, size in {**self.card.cameras, **(sizes or {})}.items()}
+        self.predict({**images, **dict.fromkeys(absent)}, self.card.state_range.low, instruction, seed=0)
+
+    def predict(
+        self, images: Mapping[str, ArrayLike | None], state: ArrayLike, instruction: str, seed: int | None = None
+    ) -> np.ndarray:
+        """The next (horizon, action size) actions.
+
+        Images are RGB bytes of shape (height, width, 3), or None for a camera that is absent. A seed fixes the
+        sampling noise.
+        """
+        return self.predict_batch([Query(images, state, instruction, seed)])[0]
+
+    def predict_batch(self, queries: Sequence[Query]) -> np.ndarray:
+        states = self.card.state_range.normalize(np.stack([self._state(query.state) for query in queries]))
+        frames = [self._frames(query.images) for query in queries]
+        images, present = {}, {}
+        for name in self.cameras:
+            images[name] = torch.stack([found.get(name, self.blank) for found in frames]).to(self.device)
+            present[name] = torch.tensor([name in found for found in frames], device=self.device)
+        for query in queries:
+            if not isinstance(query.instruction, str):
+                raise RobolitError(f"The instruction must be text, not {query.instruction!r}.")
+        instructions = [query.instruction for query in queries]
+        observation = Observation(torch.from_numpy(states).to(self.device), instructions, images, present)
+        actions = self.sample(observation, [query.seed for query in queries])
+        return self.card.action_range.restore(actions.cpu().numpy())
+
+    def sample(self, observation: Observation, seeds: Sequence[int | None], guidance: Guidance | None = None) -> Tensor:
+        """Normalised actions for an observation that is already normalised and resized."""
+        generators = [None if seed is None else torch.Generator().manual_seed(seed) for seed in seeds]
+        noise = torch.stack([torch.randn(self.host.noise_shape, generator=generator) for generator in generators])
+        bf16 = self.checkpoint.training.get("precision") == "bf16" and self.device.type == "cuda"
+        with torch.autocast("cuda", torch.bfloat16) if bf16 else nullcontext():
+            actions = self.model.sample(observation, noise.to(self.device), guidance=guidance).float()
+        if not actions.isfinite().all():
+            raise RobolitError("The policy's actions are not finite. Is the state in the units of its dataset?")
+        return actions
+
+    def resize(self, camera: str, frames: Tensor) -> Tensor:
+        """(frames, 3, height, width) bytes, resized exactly as in training."""
+        (height, width), trained = frames.shape[-2:], self.card.cameras[camera]
+        if not min(height, width) or abs(width * trained[0] / (height * trained[1]) - 1) > ASPECT_TOLERANCE:
+            raise RobolitError(
+                f"The image from {camera} is {height} high and {width} wide, but the policy was trained on "
+                f"{trained[0]} by {trained[1]}. Any size will do, in those proportions."
+            )
+        return self.host.resize(frames)
+
+    def _state(self, state: ArrayLike) -> np.ndarray:
+        values, names = np.asarray(state), self.card.state_names
+        if values.shape != (len(names),) or values.dtype.kind not in "fiu":
+            raise RobolitError(
+                f"The state must be {len(names)} numbers ({', '.join(names)}), not {values.dtype} {values.shape}."
+            )
+        if not np.isfinite(values).all():
+            raise RobolitError(f"The state is not finite: {values.tolist()}.")
+        return values
+
+    def _frames(self, images: Mapping[str, ArrayLike | None]) -> dict[str, Tensor]:
+        if not self.cameras:
+            return {}
+        for name in images.keys() - set(self.cameras):
+            raise unknown("camera", name, self.cameras)
+        frames = {}
+        for name in self.cameras:
+            if name not in images:
+                raise RobolitError(f"No image from the camera {name}. If it is absent, give None for it.")
+            if images[name] is None:
+                continue
+            image = np.asarray(images[name])
+            if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3:
+                raise RobolitError(
+                    f"The image from {name} must be RGB uint8 of shape (height, width, 3), "
+                    f"not {image.dtype} of shape {image.shape}."
+                )
+            frames[name] = self.resize(name, torch.from_numpy(image.copy()).permute(2, 0, 1)[None])[0]
+        return frames
+
+
+def best_device() -> str:
+    return str(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+
+
+def load(
+    run: str | Path, *, checkpoint: int | None = None, device: str | None = None, trust_code: bool = False
+) -> TrainedPolicy:
+    """A run's latest checkpoint, or the one at the step `checkpoint`; or a checkpoint's folder, or its Hub id."""
+    found = find_checkpoint(folder_or_download(run, "model"), checkpoint)
+    HOSTS.get(found.card.host, trusted=trust_code)
+    return TrainedPolicy(found, device or best_device())

@@ -1,0 +1,108 @@
+"""The parts that a run is made of, by name: ours, those of installed packages, and anyone's.
+
+A part is named by a name in its registry, by `package.module:object` or, in Python, by the object itself. A package
+adds names through the entry-point groups `robolit.hosts`, `robolit.recipes`, `robolit.goals`, `robolit.augmentations`
+and `robolit.benchmarks`.
+"""
+
+import sys
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from robolit.errors import RobolitError, unknown
+
+# Objects that the caller handed over. Those of a script or a notebook cannot be imported again.
+_given: dict[str, Any] = {}
+
+
+def reference(value: Any) -> str:
+    """`package.module:object` for a class or a function, which `import_object` then finds in this process."""
+    module = value.__module__
+    if module == "__main__":  # Another process knows a script by its file's name.
+        functions = (member for member in (value, *vars(value).values()) if hasattr(member, "__code__"))
+        files = (Path(function.__code__.co_filename) for function in functions)
+        module = next((file.stem for file in files if file.is_file()), module)
+    _given[name := f"{module}:{value.__qualname__}"] = value
+    return name
+
+
+def import_object(name: str, trusted: bool) -> Any:
+    """The object that `package.module:object` names.
+
+    Args:
+        name: The module and the object in it.
+        trusted: Whether the user named it. A name that comes from a file imports nothing new.
+    """
+    if name in _given:
+        return _given[name]
+    if not trusted and name.partition(":")[0] not in sys.modules:
+        raise RobolitError(
+            f"This needs the outside code {name}, and importing it would run it. "
+            "If you trust that code, pass --trust-code (in Python, trust_code=True)."
+        )
+    try:
+        return resolve_name(name)
+    except (ImportError, AttributeError, ValueError, SyntaxError) as error:
+        raise RobolitError(f"{name} could not be imported: {error}.") from None
+
+
+@dataclass(frozen=True)
+class Registry:
+    """The parts of one kind. Each is imported only when it is asked for."""
+
+    kind: str
+    entries: dict[str, Any]  # by name, the object or its `package.module:object`
+
+    def _all(self) -> dict[str, Any]:
+        installed = {point.name: point.value for point in entry_points(group=f"robolit.{self.kind}s")}
+        return self.entries | {name: value for name, value in installed.items() if name not in self.entries}
+
+    def names(self) -> list[str]:
+        """Ours, and then those that installed packages have registered."""
+        return list(self._all())
+
+    def register(self, name: str, part: Any) -> None:
+        """Gives `part` a name in this process. A name that is taken is refused."""
+        if self._all().get(name, part) is not part:
+            raise RobolitError(f"There is a {self.kind} named {name} already.")
+        self.entries[name] = part
+
+    def get(self, name: Any, trusted: bool = True) -> Any:
+        """The part that `name` stands for.
+
+        Args:
+            name: A registered name, `package.module:object`, or the part itself.
+            trusted: False if the name comes from a file and the user has not passed `--trust-code`.
+        """
+        if not isinstance(name, str):
+            return name
+        entries = self.entries if name in self.entries else self._all()  # Listing the packages takes a while.
+        if name not in entries and ":" not in name:
+            raise unknown(self.kind, name, [*entries, "package.module:object"])
+        found = entries.get(name, name)
+        return import_object(found, trusted or found in entries.values()) if isinstance(found, str) else found
+
+
+HOSTS = Registry(
+    "host",
+    {
+        "compact": "robolit.hosts.compact.host:CompactHost",
+        "smolvla": "robolit.hosts.foundation.smolvla:SmolVlaHost",
+        "pi05": "robolit.hosts.foundation.pi05:Pi05Host",
+        "molmoact2": "robolit.hosts.foundation.molmoact2:MolmoAct2Host",
+        "fastwam": "robolit.hosts.foundation.fastwam:FastWamHost",
+        "imagewam": "robolit.hosts.foundation.imagewam:ImageWamHost",
+    },
+)
+BENCHMARKS = Registry(
+    "benchmark",
+    {
+        "tabletop": "robolit.benchmarks.tabletop.benchmark:Tabletop",
+        "libero": "robolit.benchmarks.libero.stock:Libero",
+        "libero-shifts": "robolit.benchmarks.libero.shifts:LiberoShifts",
+        "libero-plus": "robolit.benchmarks.libero.plus:LiberoPlus",
+    },
+)
