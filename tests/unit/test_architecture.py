@@ -11,8 +11,9 @@ LAYERS = [
     {"method"},
     {"errors", "hub", "options", "progress", "provenance", "registry", "seeds", "storage", "text"},
     {"data", "hosts"},
+    {"policy", "training"},
     {"evaluation"},
-    {"benchmarks", "policy", "training"},
+    {"benchmarks"},
     {"analysis", "deploy", "testing"},
     {"workflows"},
     {"cli"},
@@ -34,7 +35,13 @@ def test_imports_point_one_way():
         home = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
         for name in imports(path):
             if name[0] == "robolit" and name[1:] and name[1] != home:
-                assert HEIGHT[name[1]] < HEIGHT[home] or HEIGHT[name[1]] == HEIGHT[home] in (1, 4), (path, name)
+                assert HEIGHT[name[1]] < HEIGHT[home] or HEIGHT[name[1]] == HEIGHT[home] in (1, 3), (path, name)
+
+
+def test_simulator_workers_load_no_torch():
+    modules = "evaluation.runner benchmarks.tabletop.simulation benchmarks.libero.plus benchmarks.libero.shifts"
+    script = "".join(f"import robolit.{name};" for name in modules.split()) + "import sys; print(*sys.modules)"
+    assert "torch" not in subprocess.check_output([sys.executable, "-c", script], text=True).split()
 
 
 def test_the_method_imports_only_torch():

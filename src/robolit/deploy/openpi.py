@@ -8,7 +8,7 @@ import msgpack
 import numpy as np
 
 from robolit.errors import RobolitError, unknown
-from robolit.evaluation.contract import Query
+from robolit.policy.protocol import Query
 
 KEYS = ("images", "state", "prompt", "seed")
 FLAT_KEY = re.compile(r"observation[/.](?:images[/.])?(.+)")

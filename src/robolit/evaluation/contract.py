@@ -1,13 +1,13 @@
-"""What the episode runner asks of a benchmark and of a policy."""
+"""What the episode runner asks of a benchmark."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from robolit.errors import RobolitError, unknown
+from robolit.policy.protocol import EvalPolicy
 
 CLEAN = "clean"
 AXES = ("camera", "noise", "light", "background", "robot", "layout", "language")
@@ -33,6 +33,18 @@ class Robot:
     state_names: tuple[str, ...]
     action_names: tuple[str, ...]
     camera_aliases: dict[str, str] = field(default_factory=dict)  # what other datasets call them
+
+    def require_fit(self, policy: EvalPolicy) -> None:
+        """Refuses a policy that was trained for other states or actions, or at another rate."""
+        state, action = len(self.state_names), len(self.action_names)
+        if (policy.state_size or state, policy.action_size or action) != (state, action):
+            raise RobolitError(
+                f"This policy reads a state of {policy.state_size or 0} numbers and gives actions of "
+                f"{policy.action_size}; {self.simulator} has {state} and {action}. "
+                f"Train it on a dataset from {self.simulator}."
+            )
+        if policy.fps not in (None, self.fps):
+            raise RobolitError(f"This policy was trained at {policy.fps:g} Hz; {self.simulator} runs at {self.fps}.")
 
 
 @dataclass(frozen=True)
@@ -101,25 +113,3 @@ class Benchmark(Protocol):
     robot: ClassVar[Robot]
 
     def open(self, episode: Episode) -> Simulation: ...
-
-
-@dataclass(frozen=True)
-class Query:
-    """One look at the world, in the robot's units."""
-
-    images: Mapping[str, ArrayLike | None]
-    state: ArrayLike
-    instruction: str
-    seed: int | None = None  # for the policy's sampling noise
-    # For a policy with a memory: which of the episodes in progress this is, and how far it has come.
-    slot: int = 0
-    step: int = 0
-
-
-@dataclass(frozen=True)
-class Actor:
-    """A policy, as the runner drives it."""
-
-    predict: Callable[[Sequence[Query]], Iterable[np.ndarray]]  # a chunk of actions for each query
-    cameras: tuple[str, ...]
-    execute_steps: int  # of each chunk, before the next look

@@ -11,8 +11,9 @@ import numpy as np
 
 from robolit.errors import RobolitError
 from robolit.evaluation import sim_worker
-from robolit.evaluation.contract import Actor, Benchmark, Episode, Query
+from robolit.evaluation.contract import Benchmark, Episode
 from robolit.evaluation.worker import Worker, WorkerCrash, available_cores
+from robolit.policy.protocol import EvalPolicy, Query
 from robolit.seeds import seed_for
 
 ATTEMPTS = 3  # at an episode whose simulator crashes
@@ -92,17 +93,17 @@ class _Lane(Thread):
         return Outcome(episode, None, error=error)
 
     def _play(self, episode: Episode) -> Outcome:
-        benchmark, actor, started = self.runner.benchmark, self.runner.actor, time.monotonic()
+        benchmark, cameras, started = self.runner.benchmark, self.runner.policy.cameras or (), time.monotonic()
         seed = seed_for(self.runner.seed, *episode.key)
-        look: sim_worker.Look | None = self._worker.call(sim_worker.begin, benchmark, episode, seed, actor.cameras)
+        look: sim_worker.Look | None = self._worker.call(sim_worker.begin, benchmark, episode, seed, cameras)
         taken: list[np.ndarray] = []
         while look and (step := len(taken)) < episode.max_steps:
             self.runner.events.put(Query(*look, episode.instruction, seed_for(seed, step), self.slot, step))
             if (chunk := self.answers.get()) is None:
                 raise _Stopped
             chunk = chunk[: episode.max_steps - step]
-            cameras = actor.cameras if step + len(chunk) < episode.max_steps else ()
-            count, look = self._worker.call(sim_worker.act, chunk, cameras)
+            wanted = cameras if step + len(chunk) < episode.max_steps else ()
+            count, look = self._worker.call(sim_worker.act, chunk, wanted)
             taken += list(chunk[:count])
         success, seconds, frames = look is None, time.monotonic() - started, []
         if self.runner.wants_video(episode, success):
@@ -124,7 +125,7 @@ class Runner:
     """An episode's start and its policy's noise are seeded by its identity: not by its worker, batch or turn."""
 
     benchmark: Benchmark
-    actor: Actor
+    policy: EvalPolicy
     seed: int
     workers: int
     wants_video: Callable[[Episode, bool], bool] = lambda episode, success: False
@@ -154,7 +155,7 @@ class Runner:
                 queries += [event for event in events if isinstance(event, Query)]
                 # While the other simulators fill the cores, waiting for a larger batch costs nothing.
                 if queries and running - len(queries) < cores:
-                    for query, chunk in zip(queries, self.actor.predict(queries), strict=True):
+                    for query, chunk in zip(queries, self.policy.predict_batch(queries), strict=True):
                         lanes[query.slot].answers.put(self._executed(chunk))
                     queries = []
         finally:
@@ -162,7 +163,8 @@ class Runner:
                 lane.stop()
 
     def _executed(self, chunk: np.ndarray) -> np.ndarray:
-        chunk, steps, size = np.atleast_2d(chunk), self.actor.execute_steps, len(self.benchmark.robot.action_names)
+        chunk, size = np.atleast_2d(chunk), len(self.benchmark.robot.action_names)
+        steps = 1 if self.policy.has_memory else self.policy.execute_steps
         if chunk.shape[1:] != (size,) or len(chunk) < steps or chunk.dtype.kind not in "fiu":
             raise RobolitError(
                 f"The policy gave {chunk.dtype} of shape {chunk.shape}, not at least {steps} actions of {size}."

@@ -13,8 +13,8 @@ from lerobot.utils.import_utils import register_third_party_plugins
 from safetensors import SafetensorError
 
 from robolit.errors import RobolitError
-from robolit.evaluation.contract import Query
 from robolit.policy.lerobot_files import IMAGES, STATE
+from robolit.policy.protocol import Query
 
 
 def _random_state() -> list[torch.Tensor]:

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from robolit.data.limits import Limits
 from robolit.errors import RobolitError, unknown
-from robolit.evaluation.contract import Query
 from robolit.hub import folder_or_download
 from robolit.method import Guidance, Observation
 from robolit.policy.checkpoint import Checkpoint
+from robolit.policy.protocol import Query
 from robolit.policy.run import find_checkpoint
 from robolit.progress import note
 from robolit.registry import HOSTS

@@ -14,8 +14,8 @@ from robolit.evaluation.config import EvalConfig
 from robolit.evaluation.contract import Episode, Robot, Selection, check_rendering
 from robolit.evaluation.results import FORMAT_VERSION
 from robolit.options import shard_of
+from robolit.policy.protocol import EvalPolicy
 from robolit.progress import note
-from robolit.workflows.eval_policies import Entrant
 
 BENCHMARKS: dict[str, type[Libero | Tabletop]] = {
     benchmark.name: benchmark for benchmark in (Tabletop, Libero, LiberoShifts, LiberoPlus)
@@ -42,16 +42,16 @@ def check_evaluation(config: EvalConfig) -> None:
         raise RobolitError("--sample is for libero-plus. Shrink any other benchmark with --episodes.")
 
 
-def benchmark_for(config: EvalConfig, entrant: Entrant) -> Libero | Tabletop:
-    name = config.benchmark or (Tabletop.name if entrant.origin.get("simulator") == Tabletop.name else Libero.name)
+def benchmark_for(config: EvalConfig, policy: EvalPolicy) -> Libero | Tabletop:
+    name = config.benchmark or (Tabletop.name if policy.origin.get("simulator") == Tabletop.name else Libero.name)
     kind = BENCHMARKS[name]
-    entrant.require_fit(kind.robot)
-    trained_render = entrant.origin.get("render")
+    kind.robot.require_fit(policy)
+    trained_render = policy.origin.get("render")
     render = config.render or trained_render or kind.renderings[0]
-    if trained_render not in (None, render) and entrant.cameras:
+    if trained_render not in (None, render) and policy.cameras:
         note(f"This policy was trained on {trained_render} rendering, so {render} is itself a visual shift for it.")
     # LIBERO-Plus's blurs are in pixels, and its published figures are at 256.
-    trained = None if config.libero_plus else entrant.image_size
+    trained = None if config.libero_plus else policy.image_size
     size = config.size if config.size is not None else max(trained or [kind.usual_size])
     check_rendering(render, size, kind.renderings)
     if not issubclass(kind, Libero):
@@ -62,8 +62,8 @@ def benchmark_for(config: EvalConfig, entrant: Entrant) -> Libero | Tabletop:
     return kind(find_assets(), size, render)
 
 
-def camera_sources(entrant: Entrant, robot: Robot, chosen: dict[str, str]) -> dict[str, str]:
-    cameras, (front, wrist) = robot.cameras if entrant.cameras is None else entrant.cameras, robot.cameras
+def camera_sources(policy: EvalPolicy, robot: Robot, chosen: dict[str, str]) -> dict[str, str]:
+    cameras, (front, wrist) = robot.cameras if policy.cameras is None else policy.cameras, robot.cameras
     for name in chosen.keys() - set(cameras):
         raise unknown("camera", name, cameras)
     sources = {name: chosen.get(name, robot.camera_aliases.get(name, name)) for name in cameras}
@@ -85,10 +85,10 @@ class EvalPlan:
     identity: dict[str, Any]
 
     @classmethod
-    def of(cls, config: EvalConfig, entrant: Entrant) -> "EvalPlan":
-        benchmark, first = benchmark_for(config, entrant), config.first_episode
-        cameras = camera_sources(entrant, benchmark.robot, config.cameras)
-        suites = list(config.suites or benchmark.usual_suites(entrant.instructions))
+    def of(cls, config: EvalConfig, policy: EvalPolicy) -> "EvalPlan":
+        benchmark, first = benchmark_for(config, policy), config.first_episode
+        cameras = camera_sources(policy, benchmark.robot, config.cameras)
+        suites = list(config.suites or benchmark.usual_suites(policy.instructions))
         selection = Selection(suites, config.task_ids, config.axes, config.episodes, config.sample)
         from_zero = replace(selection, episodes=config.episodes and first + config.episodes)
         whole = [episode for episode in benchmark.episodes(from_zero, config.seed) if episode.index >= first]
@@ -96,13 +96,13 @@ class EvalPlan:
         if config.max_steps:
             episodes = [replace(episode, max_steps=min(episode.max_steps, config.max_steps)) for episode in episodes]
 
-        protocol = benchmark.protocol() | {"execute_steps": entrant.execute_steps, "seed": config.seed}
+        protocol = benchmark.protocol() | {"execute_steps": policy.execute_steps, "seed": config.seed}
         protocol |= {"max_steps": config.max_steps} if config.max_steps else {}
         selected = asdict(selection) | {"shard": config.shard, "planned_in_all_shards": len(whole)}
         identity = {
             "format_version": FORMAT_VERSION,
             "protocol": protocol,
-            "policy": entrant.identity | {"cameras": cameras} | ({"name": config.name} if config.name else {}),
+            "policy": policy.identity | {"cameras": cameras} | ({"name": config.name} if config.name else {}),
             "selection": selected | ({"first_episode": first} if first else {}),
         }
         return cls(benchmark, cameras, whole, episodes, identity)

@@ -1,16 +1,14 @@
 """Scores a policy on a benchmark, or goes on from where that stopped."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from robolit.evaluation.config import EvalConfig
-from robolit.evaluation.contract import Actor, Query
 from robolit.evaluation.results import MANIFEST, ResultsLog, showcase
 from robolit.evaluation.runner import Runner
 from robolit.evaluation.worker import available_cores, default_workers
@@ -19,7 +17,7 @@ from robolit.progress import note, progress
 from robolit.provenance import library_versions
 from robolit.storage import claim
 from robolit.workflows.eval_plan import EvalPlan, check_evaluation
-from robolit.workflows.eval_policies import Entrant, enter
+from robolit.workflows.eval_policies import as_eval_policy
 
 
 @dataclass(frozen=True)
@@ -33,16 +31,6 @@ class EvalResult:
     @property
     def success_rate(self) -> float | None:
         return self.successes / self.episodes if self.episodes else None
-
-
-def _actor(entrant: Entrant, sources: dict[str, str]) -> Actor:
-    def predict(queries: Sequence[Query]) -> Iterable[np.ndarray]:
-        return entrant.predict(
-            [replace(q, images={name: q.images[sources[name]] for name in sources}) for q in queries]
-        )
-
-    steps = 1 if entrant.looks_at_every_step else entrant.execute_steps
-    return Actor(predict, tuple(dict.fromkeys(sources.values())), steps)
 
 
 @contextmanager
@@ -69,11 +57,11 @@ def evaluate(
     """
     config = EvalConfig(Path(out).expanduser(), **options)
     check_evaluation(config)
-    entrant = enter(policy, config)
-    plan = EvalPlan.of(config, entrant)
+    scored = as_eval_policy(policy, config)
+    plan = EvalPlan.of(config, scored)
     benchmark, episodes, suites = plan.benchmark, plan.episodes, plan.identity["selection"]["suites"]
     if command is None:
-        shown = repr(str(policy)) if isinstance(policy, str | Path) else entrant.identity["name"]
+        shown = repr(str(policy)) if isinstance(policy, str | Path) else scored.identity["name"]
         given = "".join(f", {name}={value!r}" for name, value in options.items())
         command = f"robolit.evaluate({shown}, {str(out)!r}{given})"
     with claim(config.out, MANIFEST, plan.identity, command=command, versions=library_versions()):
@@ -82,9 +70,9 @@ def evaluate(
         named_suites = f" ({', '.join(suites)})" if suites != [benchmark.name] else ""
         note(
             f"{benchmark.name}{named_suites}: {len(episodes):,} episodes, {benchmark.render} rendering at "
-            f"{benchmark.size} px, {entrant.execute_steps} steps of each chunk."
+            f"{benchmark.size} px, {scored.execute_steps} steps of each chunk."
         )
-        runner = Runner(benchmark, _actor(entrant, plan.cameras), config.seed, workers, log.wants_video)
+        runner = Runner(benchmark, scored.with_cameras(plan.cameras), config.seed, workers, log.wants_video)
         with (
             progress("Evaluating", len(episodes), done=len(episodes) - len(remaining)) as advance,
             cores_left_by(workers),

@@ -20,18 +20,18 @@ from robolit.policy.trained import TrainedPolicy
 from robolit.progress import progress
 from robolit.seeds import seed_for
 from robolit.workflows.eval_plan import benchmark_for, camera_sources
-from robolit.workflows.eval_policies import enter
+from robolit.workflows.eval_policies import as_eval_policy
 from robolit.workflows.evaluate import cores_left_by
 
 
 def roll_out(policy: TrainedPolicy, scenes: int) -> list[dict[str, Any]]:
     """Each scene is played under each edit, from one start and with the same sampling noise."""
-    entrant = enter(policy, config := EvalConfig(Path()))
-    benchmark = benchmark_for(config, entrant)
-    sources, thinking = camera_sources(entrant, benchmark.robot, {}), Lock()
-    cameras, suite = tuple(sources.values()), benchmark.usual_suites(entrant.instructions)[0]
+    scored = as_eval_policy(policy, config := EvalConfig(Path()))
+    benchmark = benchmark_for(config, scored)
+    sources, thinking = camera_sources(scored, benchmark.robot, {}), Lock()
+    cameras, suite = tuple(sources.values()), benchmark.usual_suites(scored.instructions)[0]
     tasks = benchmark.episodes(Selection([suite], axes=[CLEAN], episodes=1), seed=0)
-    tasks = [task for task in tasks if task.instruction in entrant.instructions] or tasks
+    tasks = [task for task in tasks if task.instruction in scored.instructions] or tasks
 
     def play(job: tuple[int, str]) -> dict[str, Any]:
         (scene, edit), judged = job, True
@@ -51,7 +51,7 @@ def roll_out(policy: TrainedPolicy, scenes: int) -> list[dict[str, Any]]:
                 }
                 with thinking:
                     chunk = policy.predict(images, look[1], episode.instruction, seed_for(seed, len(path)))
-                actions = chunk[: min(entrant.execute_steps, episode.max_steps + 1 - len(path))]
+                actions = chunk[: min(scored.execute_steps, episode.max_steps + 1 - len(path))]
                 states, look = worker.call(sim_worker.trace, actions, cameras)
                 path += [state[:3] for state in states]
         advance()

@@ -6,9 +6,9 @@ import psutil
 import pytest
 
 from robolit import RobolitError
-from robolit.evaluation.contract import Actor
 from robolit.evaluation.results import ResultsLog
 from robolit.evaluation.runner import Runner
+from robolit.policy.protocol import EvalPolicy
 from robolit.storage import read_lines
 from tests.integration.benchmarks.corridor import Corridor, episodes
 
@@ -19,7 +19,7 @@ def walk(queries):
 
 def run(tmp_path, todo, predict=walk, workers=1, crashes=None, fatal=False, seed=0, cameras=("front",)):
     corridor = Corridor(tmp_path / "log", crashes or {}, fatal)
-    return list(Runner(corridor, Actor(predict, cameras, 4), seed, workers).run(todo)), corridor
+    return list(Runner(corridor, EvalPolicy(predict, cameras, 4), seed, workers).run(todo)), corridor
 
 
 def test_workers_batches_and_order_change_no_start_or_noise(tmp_path):
@@ -90,7 +90,7 @@ def test_a_bad_chunk_is_the_policys_fault_and_leaves_no_worker(tmp_path, chunk, 
 def test_resuming_counts_nothing_twice_and_tries_errors_again(tmp_path):
     def sitting(todo, crashes):
         log = ResultsLog(tmp_path, videos=1)
-        runner = Runner(Corridor(tmp_path / "log", crashes), Actor(walk, (), 4), 0, 2, log.wants_video)
+        runner = Runner(Corridor(tmp_path / "log", crashes), EvalPolicy(walk, (), 4), 0, 2, log.wants_video)
         for outcome in runner.run(log.remaining(todo)):
             log.add(outcome)
         return read_lines(tmp_path / "episodes.jsonl")

@@ -15,8 +15,8 @@ from lerobot.utils.import_utils import register_third_party_plugins
 
 import robolit
 from robolit import RobolitError
-from robolit.evaluation.contract import Query
 from robolit.policy.lerobot_policy import LeRobotPolicy
+from robolit.policy.protocol import Query
 
 RANDOM = np.random.default_rng(0)
 
