@@ -10,6 +10,8 @@ from threading import RLock
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
+from robolit.text import printable, printable_lines
+
 # No markup: paths and instructions are users' text.
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -19,6 +21,8 @@ UPDATE_INTERVAL_SECONDS = 0.2
 
 @dataclass(frozen=True)
 class Bar:
+    """The state of one progress bar."""
+
     title: str
     done: int
     total: int
@@ -30,7 +34,10 @@ type Event = str | Bar
 
 
 class _Display:
-    """Any number of bars with an ETA or, in a log file, a line for each now and then."""
+    """Any number of bars with an ETA or, in a log file, a line for each now and then.
+
+    Every note and error passes here, so this is where users' text loses its terminal escapes.
+    """
 
     def __init__(self) -> None:
         self._bars = Progress(
@@ -49,9 +56,9 @@ class _Display:
     def __call__(self, event: Event) -> None:
         with self._lock:
             if isinstance(event, str):
-                console.print(event)
+                console.print(printable_lines(event))
             else:
-                self._update(event)
+                self._update(replace(event, title=printable(event.title), status=printable(event.status)))
 
     def _update(self, bar: Bar) -> None:
         if bar.title not in self._open:
@@ -81,12 +88,14 @@ def send_to(sink: Callable[[Event], None]) -> None:
 
 
 def show(event: Event, source: str = "") -> None:
+    """Shows a note or a bar, marked with the job that it comes from."""
     if source:
         event = f"[{source}] {event}" if isinstance(event, str) else replace(event, title=f"[{source}] {event.title}")
     _sinks[-1](event)
 
 
 def note(message: str) -> None:
+    """Tells the user something on standard error."""
     show(message)
 
 

@@ -8,6 +8,11 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() or character in JOINERS else " " for character in text)
 
 
+def printable_lines(text: str) -> str:
+    """As `printable`, with its line breaks kept."""
+    return "\n".join(map(printable, text.split("\n")))
+
+
 def spelling(name: str) -> str:
     """What two ways of writing one name have in common."""
     return name.casefold().replace("_", " ").rstrip(".")

@@ -19,6 +19,8 @@ PAUSE_SECONDS = 1
 
 @dataclass(frozen=True)
 class Clip:
+    """One filmed episode: its MP4 file, and its first frame as RGB bytes of shape (height, width, 3)."""
+
     policy: str
     key: Key
     record: Record
@@ -27,6 +29,7 @@ class Clip:
 
     @property
     def level(self) -> str:
+        """Its difficulty, or an empty string."""
         return str(self.record.get("difficulty") or "")
 
 
@@ -36,17 +39,18 @@ def _decode(video: bytes) -> Iterator[np.ndarray]:
             yield frame.to_ndarray(format="rgb24")
 
 
-def clips_by_axis(contenders: list[PolicyResults], axes: list[str]) -> dict[str, list[Clip]]:
+def clips_by_axis(policies: list[PolicyResults], axes: list[str]) -> dict[str, list[Clip]]:
+    """The videos that can be read, for those of `axes` that have any."""
     clips = defaultdict(list)
-    for contender in contenders:
-        for source in contender.sources:
+    for policy in policies:
+        for source in policy.sources:
             for key, record in source.records.items():
                 # Only from the folder's own videos: a stranger's results must not pull other files into a report.
                 path = (source.folder / str(record.get("video", ""))).resolve()
                 if path.parent == source.folder.resolve() / VIDEOS:
                     with suppress(av.FFmpegError, OSError, StopIteration):  # Published results have no videos.
                         video = path.read_bytes()
-                        clips[key[1]].append(Clip(contender.name, key, record, next(_decode(video)), video))
+                        clips[key[1]].append(Clip(policy.name, key, record, next(_decode(video)), video))
     return {axis: clips[axis] for axis in axes if axis in clips}
 
 

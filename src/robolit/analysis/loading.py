@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,8 @@ from typing import Any
 from robolit.errors import RobolitError
 from robolit.evaluation.contract import AXES, CLEAN
 from robolit.evaluation.results import EPISODES, FORMAT_VERSION, MANIFEST
-from robolit.storage import check_format, differences, read_json, read_lines
+from robolit.progress import note
+from robolit.storage import PARTIAL, check_format, differences, read_json, read_lines
 from robolit.text import spelling
 
 INSPECTION = "inspection.json"  # Beside a policy's episodes: what `robolit inspect` measured of it.
@@ -21,6 +22,8 @@ type Record = dict[str, Any]
 
 @dataclass(frozen=True)
 class Results:
+    """What one results folder holds."""
+
     folder: Path
     records: dict[Key, Record]
     manifest: dict[str, Any]  # empty, if another tool wrote the folder
@@ -28,10 +31,12 @@ class Results:
 
     @property
     def policy(self) -> dict[str, Any]:
+        """The policy's identity: as stored or, for another tool's folder, as its path implies."""
         if self.manifest:
             return self.manifest["policy"]
-        # As published results are laid out: <policy>/seed<N>.
+        # As published results are laid out: <policy>/seed<N>, and perhaps shard<N> in that.
         folder = self.folder.resolve()
+        folder = folder.parent if re.fullmatch(r"shard[-_]?\d+", folder.name) else folder
         home = folder.parent if re.fullmatch(r"seed\d+", folder.name) else folder
         return {"name": home.name, "recipe": home.name, "id": str(folder), "family": str(home)}
 
@@ -46,10 +51,12 @@ class PolicyResults:
 
     @property
     def policy(self) -> dict[str, Any]:
+        """The identity of its first folder's policy."""
         return self.sources[0].policy
 
     @property
     def is_blind(self) -> bool:
+        """Whether it is the control that uses no camera."""
         return self.policy.get("recipe") == "blind"
 
     @property
@@ -63,6 +70,7 @@ class PolicyResults:
         return {source.policy["id"]: source.offline for source in self.sources if source.offline}
 
     def add(self, results: Results) -> None:
+        """Takes in a shard or a seed, and refuses episodes that it has already."""
         known = self.seeds.setdefault(results.policy["id"], {})
         if twice := known.keys() & results.records.keys():
             other = next(r for r in self.sources if r.policy["id"] == results.policy["id"] and twice & r.records.keys())
@@ -117,6 +125,7 @@ def _offline_figures(file: Path, manifest: dict[str, Any]) -> dict[str, Any] | N
 
 
 def read_results(file: Path) -> Results:
+    """Reads and checks an episodes.jsonl, with the protocol and the inspection beside it."""
     manifest = read_json(file.with_name(MANIFEST)) if file.with_name(MANIFEST).exists() else {}
     if manifest:
         check_format(manifest, file.with_name(MANIFEST), FORMAT_VERSION)
@@ -132,17 +141,35 @@ def read_results(file: Path) -> Results:
     return Results(file.parent, records, manifest, _offline_figures(file.with_name(INSPECTION), manifest))
 
 
+def _files_under(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    """At any depth and through links. `glob` would pass over a folder that it may not read, in silence."""
+    visited.add(folder.resolve())
+    inside = {path.name: path for path in sorted(folder.iterdir())}
+    if folder.name == "meta" and "info.json" in inside:  # A LeRobot dataset has an episodes.jsonl too.
+        return
+    if MANIFEST in inside and EPISODES not in inside and "policy" in read_json(inside[MANIFEST]):
+        raise RobolitError(f"{folder} has a {MANIFEST} and no {EPISODES}. Finish that evaluation, or move it away.")
+    for name, path in inside.items():
+        if name == EPISODES:
+            yield path
+        elif path.is_dir():
+            yield from _files_under(path, visited) if path.resolve() not in visited else ()
+        elif path.is_symlink() and not path.exists():
+            note(f"{path} is left out: it is a link to nothing.")
+        elif re.match(r"episodes.*\.jsonl", name.lower()) and not name.endswith(PARTIAL):
+            note(f"{path} is left out: only files named {EPISODES} are read.")
+
+
 def _files(path: Path) -> list[Path]:
     if path.is_file() and path.name == EPISODES:
         return [path]
-    if (path / EPISODES).is_file():
-        return [path / EPISODES]
-    if below := sorted(path.glob(f"*/{EPISODES}")) + sorted(path.glob(f"*/*/{EPISODES}")):
-        return below
-    raise RobolitError(f"There is no {EPISODES} in {path}. Name the --out of `robolit eval`.")
+    if not path.is_dir() or not (found := list(_files_under(path, set()))):
+        raise RobolitError(f"There is no {EPISODES} in {path}. Name the --out of `robolit eval`.")
+    return sorted(found, key=lambda file: (len(file.parts), file))
 
 
 def common_protocol(everything: Sequence[Results]) -> dict[str, Any] | None:
+    """The protocol that they share, or None if none records one. Different ones are refused."""
     ours = [results for results in everything if results.manifest]
     for results in ours[1:]:
         if changed := differences(ours[0].manifest["protocol"], results.manifest["protocol"]):
@@ -167,15 +194,16 @@ def _require_distinct_seeds(everything: Sequence[Results]) -> None:
                 )
 
 
-def _place(contender: PolicyResults, namesakes: Sequence[PolicyResults]) -> str:
+def _place(policy: PolicyResults, namesakes: Sequence[PolicyResults]) -> str:
     """The nearest folder that holds all of its results, unless a namesake's are there too."""
-    first, *rest = (source.folder for source in contender.sources)
+    first, *rest = (source.folder for source in policy.sources)
     home = next((x for x in (first, *first.parents) if all(folder.is_relative_to(x) for folder in rest)), None)
     shared = home is None or any(x.folder.is_relative_to(home) for other in namesakes for x in other.sources)
     return f"{first} and {len(rest)} more" if rest and shared else str(home)
 
 
-def load_contenders(paths: Sequence[str | Path], pool_by_name: bool = False) -> list[PolicyResults]:
+def load_policies(paths: Sequence[str | Path], pool_by_name: bool = False) -> list[PolicyResults]:
+    """Every result under `paths`, by policy: in the order given, and within a path the shallowest first."""
     everything = [read_results(file) for path in paths for file in _files(Path(path).expanduser())]
     if not everything:
         raise RobolitError("Name at least one results folder.")
@@ -187,9 +215,9 @@ def load_contenders(paths: Sequence[str | Path], pool_by_name: bool = False) -> 
     for results in everything:
         name, family = str(results.policy["name"]), "" if pool_by_name else results.policy["family"]
         by_family.setdefault((family, name), PolicyResults(name)).add(results)
-    contenders = list(by_family.values())
-    namesakes = [[x for x in contenders if x.name == one.name and x is not one] for one in contenders]
-    for contender, others in zip(contenders, namesakes, strict=True):
+    policies = list(by_family.values())
+    namesakes = [[x for x in policies if x.name == one.name and x is not one] for one in policies]
+    for policy, others in zip(policies, namesakes, strict=True):
         if others:
-            contender.name += f" ({_place(contender, others)})"
-    return contenders
+            policy.name += f" ({_place(policy, others)})"
+    return policies

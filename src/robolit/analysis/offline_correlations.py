@@ -26,7 +26,7 @@ def _health(check: str) -> Callable[[Figures], float | None]:
     return lambda run: run["health"].get(check, {}).get("figure")
 
 
-FORECASTS: dict[str, Callable[[Figures], float | None]] = {
+OFFLINE_FIGURES: dict[str, Callable[[Figures], float | None]] = {
     "chunk error, unedited": lambda run: run["chunk_error"].get(CLEAN),
     "chunk error under edits": _over_edits("chunk_error"),
     "chunk change under edits": _over_edits("chunk_change"),
@@ -44,8 +44,8 @@ FORECASTS: dict[str, Callable[[Figures], float | None]] = {
 def correlations(policies: Sequence[tuple[Figures, float]]) -> dict[str, dict[str, float]]:
     """For each figure that varies over enough of these (figures, success) pairs."""
     found = {}
-    for name, forecast in FORECASTS.items():
-        pairs = [(x, success) for run, success in policies if (x := forecast(run)) is not None and math.isfinite(x)]
+    for name, figure in OFFLINE_FIGURES.items():
+        pairs = [(x, success) for run, success in policies if (x := figure(run)) is not None and math.isfinite(x)]
         if len(pairs) >= MIN_POLICIES and (result := statistics.rank_correlation(*zip(*pairs, strict=True))):
             interval, p_value = result
             found[name] = {"policies": len(pairs), **vars(interval), "p_value": p_value}

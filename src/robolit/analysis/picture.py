@@ -11,6 +11,7 @@ from robolit.text import chart_text
 
 
 def png(document: dict[str, Any], clips: dict[str, list[Clip]], colours: dict[str, str]) -> bytes:
+    """The picture's file. `clips` are by axis, and `colours` by policy."""
     rows, names = tables.axis_rows(document), list(colours)
     columns = max(len(rows), 4)
     figure = Figure(figsize=(1.45 * columns, 4.2 if clips else 3), dpi=110, layout="constrained")

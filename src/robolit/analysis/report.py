@@ -41,6 +41,7 @@ def _colours(document: dict[str, Any]) -> dict[str, str]:
 
 
 def render(template: str, **values: Any) -> str:
+    """Fills one of this package's Jinja templates, escaping every value."""
     environment = Environment(loader=PackageLoader("robolit.analysis", "."), autoescape=True, undefined=StrictUndefined)
     environment.filters.update(jpeg=_jpeg_url, mp4=partial(_data_url, "video/mp4"), examples=clips.examples)
     environment.filters.update(png=partial(_data_url, "image/png"))
@@ -54,8 +55,9 @@ def _headlines(inspection: Path) -> list[tuple[str, ...]]:
     return [(tag, unescape(caption), *sources) for tag, caption, *sources in found]
 
 
-def html(document: dict[str, Any], contenders: list[PolicyResults], inspection: Path | None = None) -> str:
-    filmed = clips.clips_by_axis(contenders, list(document["axes"]))
+def html(document: dict[str, Any], policies: list[PolicyResults], inspection: Path | None = None) -> str:
+    """The report as one page. `inspection` is a page of `robolit inspect`, whose main pictures it takes."""
+    filmed = clips.clips_by_axis(policies, list(document["axes"]))
     shared = {axis: clips.shared_episode(found) for axis, found in filmed.items()}
     return render(
         "report.html.jinja",
@@ -70,16 +72,18 @@ def html(document: dict[str, Any], contenders: list[PolicyResults], inspection: 
     )
 
 
-def png(document: dict[str, Any], contenders: list[PolicyResults]) -> bytes:
+def png(document: dict[str, Any], policies: list[PolicyResults]) -> bytes:
+    """The comparison as a PNG file."""
     from robolit.analysis import picture
 
-    return picture.png(document, clips.clips_by_axis(contenders, list(document["axes"])), _colours(document))
+    return picture.png(document, clips.clips_by_axis(policies, list(document["axes"])), _colours(document))
 
 
-def save(document: dict[str, Any], contenders: list[PolicyResults], path: Path, inspection: Path | None = None) -> None:
+def save(document: dict[str, Any], policies: list[PolicyResults], path: Path, inspection: Path | None = None) -> None:
+    """Writes the report whole or not at all, in the format that the path's suffix names."""
     formats: dict[str, Callable[[dict[str, Any]], str | bytes]] = {
-        ".html": lambda document: html(document, contenders, inspection),
-        ".png": lambda document: png(document, contenders),
+        ".html": lambda document: html(document, policies, inspection),
+        ".png": lambda document: png(document, policies),
         ".md": tables.markdown,
         ".tex": tables.latex,
         ".csv": tables.comma_separated,

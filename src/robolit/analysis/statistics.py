@@ -20,20 +20,25 @@ Z_POWER = float(special.ndtri(0.8))
 
 @dataclass(frozen=True)
 class Interval:
+    """An estimate with its 95% interval."""
+
     estimate: float
     low: float
     high: float
 
     @property
     def below(self) -> float:
+        """From the lower end up to the estimate."""
         return self.estimate - self.low
 
     @property
     def above(self) -> float:
+        """From the estimate up to the upper end."""
         return self.high - self.estimate
 
 
 def wilson(rate: float, count: float) -> Interval:
+    """Wilson's score interval. `count` may be an effective size, and so a fraction, which SciPy's does not take."""
     centre, spread = rate + Z**2 / (2 * count), Z * math.sqrt(rate * (1 - rate) / count + (Z / (2 * count)) ** 2)
     low, high = ((centre + sign * spread) / (1 + Z**2 / count) for sign in (-1, 1))
     return Interval(rate, 0.0 if rate == 0 else low, 1.0 if rate == 1 else high)
@@ -46,6 +51,7 @@ def mcnemar(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
+    """The p-values corrected for their number by Holm's method, in the order given."""
     order = np.argsort(p_values)
     adjusted = np.maximum.accumulate(np.take(p_values, order) * np.arange(len(order), 0, -1)).clip(max=1)
     return adjusted[np.argsort(order)].tolist()

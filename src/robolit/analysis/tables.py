@@ -6,9 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from rich import box
-from rich.console import Console
-from rich.table import Table as RichTable
+from tabulate import tabulate
 
 from robolit.evaluation.contract import CLEAN
 from robolit.text import printable
@@ -23,7 +21,7 @@ PARTS = {
 SEEN_NOTE = "* Its training imitated this kind of shift."
 METHOD_NOTE = "Success in %, with 95% intervals. Differences are paired, in points; p is corrected across axes (Holm)."
 PAPER_NOTE = "Reported is the paper's figure for MolmoAct2 on LIBERO-Plus: compare the orders, not the figures."
-FORECAST_NOTE = (
+CORRELATION_NOTE = (
     "Offline figures are inspect's. Each seed counts as a policy and blind ones are left out; p is corrected across "
     "figures."
 )
@@ -36,10 +34,13 @@ _LATEX |= {character: "\\" + character for character in "&%$#_{}"}
 
 @dataclass(frozen=True)
 class Table:
+    """Cells of text, not yet escaped."""
+
     header: list[str]
     rows: list[list[str]]
 
     def turned(self) -> "Table":
+        """With its rows as columns."""
         header, *rows = map(list, zip(self.header, *self.rows, strict=True))
         return Table(header, rows)
 
@@ -56,14 +57,17 @@ def _p(entry: dict[str, float]) -> str:
 
 
 def axis_rows(document: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    """Each axis's label and figures and, if there are several, the overall ones."""
     return [*document["axes"].items(), *([("overall", document["overall"])] if len(document["axes"]) > 1 else [])]
 
 
 def has_many(document: dict[str, Any]) -> bool:
+    """Whether there are too many policies for a column each."""
     return len(document["policies"]) > MAX_POLICY_COLUMNS
 
 
 def success_table(document: dict[str, Any], part: str = "axes") -> Table:
+    """Each policy's success, by one of PARTS."""
     rows = [
         [label, str(row["episodes"])]
         + [
@@ -77,6 +81,7 @@ def success_table(document: dict[str, Any], part: str = "axes") -> Table:
 
 
 def difference_table(document: dict[str, Any]) -> Table:
+    """Each policy minus the first, by axis."""
     first, *others = (policy["name"] for policy in document["policies"])
     if has_many(document):
         cells = [
@@ -110,7 +115,8 @@ def summary_tables(document: dict[str, Any]) -> list[Table]:
     return [Table(["policy", *columns], rows)]
 
 
-def forecast_tables(document: dict[str, Any]) -> list[Table]:
+def correlation_tables(document: dict[str, Any]) -> list[Table]:
+    """One table of how the offline figures go with success, or none."""
     rows = [
         [name, str(x["policies"]), f"{x['estimate']:+.2f} ({x['low']:.2f}, {x['high']:.2f})", _p(x)]
         for name, x in document["forecasts"].items()
@@ -119,15 +125,18 @@ def forecast_tables(document: dict[str, Any]) -> list[Table]:
 
 
 def main_tables(document: dict[str, Any]) -> list[Table]:
+    """Those that every format shows."""
     differences = [difference_table(document)] if len(document["policies"]) > 1 else []
-    return [*summary_tables(document), success_table(document), *differences, *forecast_tables(document)]
+    return [*summary_tables(document), success_table(document), *differences, *correlation_tables(document)]
 
 
 def breakdowns(document: dict[str, Any], but: str = "") -> list[Table]:
+    """Success by suite, difficulty and task, where there are several; without the part `but`."""
     return [success_table(document, part) for part in PARTS if part not in ("axes", but) and len(document[part]) > 1]
 
 
 def heading(document: dict[str, Any]) -> str:
+    """One line on the benchmark and its protocol."""
     partial = " (partial)" * document["partial"]
     if not (protocol := document["protocol"]):
         return f"{document['episodes']:,} episodes{partial}"
@@ -140,44 +149,43 @@ def heading(document: dict[str, Any]) -> str:
 
 
 def footnotes(document: dict[str, Any]) -> list[str]:
+    """The sentences under the tables: the method, and what limits the figures."""
     axes, counted = document["axes"], document["overall"]["axes"]
     overall = [f"Overall is the unweighted mean of {', '.join(counted)}."] * (len(axes) > 1)
     seen = [SEEN_NOTE] * any(axis in axes for policy in document["policies"] for axis in policy["seen_axes"])
     method = METHOD_NOTE if len(document["policies"]) > 1 else METHOD_NOTE.split(". ")[0] + "."
-    extras = [note for key, note in (("paper", PAPER_NOTE), ("forecasts", FORECAST_NOTE)) if document[key]]
+    extras = [note for key, note in (("paper", PAPER_NOTE), ("forecasts", CORRELATION_NOTE)) if document[key]]
     extras += [MANY_NOTE] * has_many(document)
     return [method, *overall, *seen, *extras, *document["notes"]]
 
 
 def terminal(document: dict[str, Any]) -> str:
-    text = io.StringIO()
-    console = Console(file=text, width=1000, markup=False, emoji=False, highlight=False, color_system=None)
-    console.print(printable(heading(document)))
+    """The comparison as plain text."""
     details = [] if has_many(document) else breakdowns(document, but="axis_difficulties")
+    blocks = [printable(heading(document))]
     for table in main_tables(document) + details:
-        header = (printable(cell).replace(" minus ", "\nminus ") for cell in table.header)
-        drawn = RichTable(*header, box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0))
-        for row in table.rows:
-            drawn.add_row(*map(printable, row))
-        console.print("", drawn)
-    for paragraph in (document["verdict"], footnotes(document)):
-        console.print("\n" + "\n".join(map(printable, paragraph)))
-    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+        header = [printable(cell).replace(" minus ", "\nminus ") for cell in table.header]
+        blocks.append(tabulate([map(printable, row) for row in table.rows], header, disable_numparse=True))
+    return "\n\n".join(blocks + ["\n".join(map(printable, x)) for x in (document["verdict"], footnotes(document))])
 
 
 def markdown(document: dict[str, Any]) -> str:
+    """The comparison in GitHub's Markdown."""
+
     def escape(text: str) -> str:
         return re.sub(r"([\\`*_\[\]<>|&~#$])", r"\\\1", printable(text))
 
     blocks = [f"**{escape(heading(document))}**"]
     for table in main_tables(document) + breakdowns(document):
-        header, *rows = ("| " + " | ".join(map(escape, row)) + " |" for row in (table.header, *table.rows))
-        blocks.append("\n".join([header, "|" + "---|" * len(table.header), *rows]))
+        header, *rows = (list(map(escape, row)) for row in (table.header, *table.rows))
+        blocks.append(tabulate(rows, header, "github", disable_numparse=True))
     blocks += ["\n".join(f"- {escape(line)}" for line in lines) for lines in (document["verdict"], footnotes(document))]
     return "\n\n".join(blocks) + "\n"
 
 
 def latex(document: dict[str, Any]) -> str:
+    """The main tables, as one float for booktabs."""
+
     def escape(text: str) -> str:
         return "".join(_LATEX.get(character, character) for character in printable(text))
 
@@ -191,6 +199,8 @@ def latex(document: dict[str, Any]) -> str:
 
 
 def comma_separated(document: dict[str, Any]) -> str:
+    """Every figure as a fraction, with a row for each policy on each axis, suite, difficulty and task."""
+
     def as_text(name: str) -> str:
         """A spreadsheet would run it as a formula."""
         return "'" * printable(name).lstrip().startswith(("=", "+", "-", "@")) + printable(name)
@@ -198,22 +208,8 @@ def comma_separated(document: dict[str, Any]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     paired = ("estimate", "low", "high", "p_value", "p_adjusted")
-    writer.writerow(
-        [
-            "by",
-            "name",
-            "policy",
-            "episodes",
-            "partial",
-            "success",
-            "low",
-            "high",
-            "difference",
-            "difference_low",
-            "difference_high",
-            *paired[3:],
-        ]
-    )
+    text.write("by,name,policy,episodes,partial,success,low,high,")
+    text.write("difference,difference_low,difference_high,p_value,p_adjusted\n")
     parts = {title: document[part] for part, title in PARTS.items()} | {"overall": {"overall": document["overall"]}}
     for by, rows in parts.items():
         for name, row in rows.items():

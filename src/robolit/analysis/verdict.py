@@ -8,9 +8,15 @@ from robolit.analysis.tables import has_many
 from robolit.evaluation.contract import CLEAN
 
 NEGLIGIBLE = 0.05  # A difference is worth finding from five points on.
+ONE_SEED = "; with one training seed, this is about these policies, not their recipes"
 
 
-def points(interval: Interval) -> str:
+def _claim(words: str, *compared: Outcomes) -> str:
+    """A sentence that is quoted alone must still say how far it reaches."""
+    return words + ONE_SEED * any(len(outcomes[0]) == 1 for outcomes in compared) + "."
+
+
+def _points(interval: Interval) -> str:
     return (
         f"{100 * interval.estimate:+.1f} points, 95% interval {100 * interval.low:+.1f} to {100 * interval.high:+.1f}"
     )
@@ -27,10 +33,11 @@ def _direction(first: Outcomes, second: Outcomes) -> tuple[int, Interval]:
 def _against(name: str, rival: str, own: Outcomes, theirs: Outcomes, where: str) -> str:
     direction, interval = _direction(theirs, own)
     if direction:
-        return f"{name} does {'better' if direction > 0 else 'worse'} than {rival}{where} ({points(interval)})."
-    opening = f"{name} against {rival}{where} ({points(interval)})"
+        word = "better" if direction > 0 else "worse"
+        return _claim(f"{name} does {word} than {rival}{where} ({_points(interval)})", own, theirs)
+    opening = f"{name} against {rival}{where} ({_points(interval)})"
     if interval.low > -NEGLIGIBLE and interval.high < NEGLIGIBLE:
-        return f"{opening}: any difference is under {100 * NEGLIGIBLE:.0f} points."
+        return _claim(f"{opening}: any difference is under {100 * NEGLIGIBLE:.0f} points", own, theirs)
     effect, over_episodes = max(abs(interval.estimate), NEGLIGIBLE), statistics.difference_over_episodes(theirs, own)
     if interval.high - interval.low > 1.5 * (over_episodes.high - over_episodes.low):
         return f"{opening}: not enough seeds to tell; they differ too much for more episodes to help."
@@ -39,6 +46,7 @@ def _against(name: str, rival: str, own: Outcomes, theirs: Outcomes, where: str)
 
 
 def verdict(document: dict[str, Any], overall: dict[str, Outcomes]) -> list[str]:
+    """Sentences on a comparison. `overall` holds each policy's outcomes on the axes that count."""
     where = "" if document["overall"]["axes"] == [CLEAN] else " under shift"
     first, *others = overall
     sentences = []
@@ -60,20 +68,21 @@ def verdict(document: dict[str, Any], overall: dict[str, Outcomes]) -> list[str]
                 axis for axis, entry in entries.items() if entry["p_adjusted"] < ALPHA and sign * entry["estimate"] > 0
             ]
             if sure and len(entries) > 1:
-                sentences.append(f"Corrected for {len(entries)} axes, {name} does {word} on {', '.join(sure)}.")
+                words = f"Corrected for {len(entries)} axes, {name} does {word} on {', '.join(sure)}"
+                sentences.append(_claim(words, overall[name], overall[first]))
     twin, *augmented = document["augmented"]["overall"]["success"] if "augmented" in document else [first]
     sentences += [_against(name, twin, overall[name], overall[twin], where) for name in augmented]
     if agreement := (document["paper"] or {}).get("rank_correlation"):
-        sentences.append(
+        words = (
             f"The rank correlation with the paper's order of these recipes is {agreement['estimate']:+.2f} "
-            f"(95% interval {agreement['low']:+.2f} to {agreement['high']:+.2f})."
+            f"(95% interval {agreement['low']:+.2f} to {agreement['high']:+.2f})"
         )
+        sentences.append(_claim(words, *(overall[name] for name in document["paper"]["reported"])))
     for blind in (policy["name"] for policy in document["policies"] if policy["blind"]):
         for name in (policy["name"] for policy in document["policies"] if not policy["blind"]):
             direction, interval = _direction(overall[blind], overall[name])
             if direction <= 0:
                 surely = "" if interval.estimate <= 0 else ", on this evidence,"
-                sentences.append(
-                    f"{name} does no better{surely} than {blind}{where} ({points(interval)}); {blind} uses no camera."
-                )
+                words = f"{name} does no better{surely} than {blind}{where} ({_points(interval)}), which uses no camera"
+                sentences.append(_claim(words, overall[name], overall[blind]))
     return sentences

@@ -24,6 +24,7 @@ def _look_up(image: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.nda
 
 
 def motion_blur(image: np.ndarray, strength: float, random: np.random.Generator) -> np.ndarray:
+    """A trail in a random direction. Like the other four, it maps (height, width, 3) values from 0 to 1."""
     sigma, angle = _pixels(image, 2, 20, strength), np.radians(random.uniform(-45, 45))
     rows, columns = np.indices(image.shape[:2])
     distances = np.linspace(0, 3 * sigma, 24)
@@ -32,10 +33,12 @@ def motion_blur(image: np.ndarray, strength: float, random: np.random.Generator)
 
 
 def gaussian_blur(image: np.ndarray, strength: float, random: np.random.Generator) -> np.ndarray:
+    """A lens out of focus."""
     return _blur(image, _pixels(image, 1, 10, strength))
 
 
 def zoom_blur(image: np.ndarray, strength: float, random: np.random.Generator) -> np.ndarray:
+    """Streaks from the centre outwards."""
     centre = (np.array(image.shape[:2])[:, None, None] - 1) / 2
     offsets = np.indices(image.shape[:2]) - centre
     zooms = np.linspace(1, 1.1 + 0.45 * strength, 16)
@@ -43,6 +46,7 @@ def zoom_blur(image: np.ndarray, strength: float, random: np.random.Generator) -
 
 
 def fog(image: np.ndarray, strength: float, random: np.random.Generator) -> np.ndarray:
+    """A random cloud over the image."""
     thickness, smoothness = 0.5 + 4.5 * strength, 3 - 1.7 * strength
     cloud = np.zeros(image.shape[:2])
     for octave in range(6):
@@ -53,6 +57,7 @@ def fog(image: np.ndarray, strength: float, random: np.random.Generator) -> np.n
 
 
 def glass_blur(image: np.ndarray, strength: float, random: np.random.Generator) -> np.ndarray:
+    """Pixels scattered, as by frosted glass."""
     sigma, reach = _pixels(image, 0.5, 2.5, strength), _pixels(image, 1, 5, strength)
     image = _blur(image, sigma)
     for _ in range(round(3 - 2 * strength)):

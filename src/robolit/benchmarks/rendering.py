@@ -36,6 +36,8 @@ def thin_meshes(model: mujoco.MjModel) -> None:
 
 
 class Cameras:
+    """A model's named cameras, `size` pixels square. `draft` drops shadows and reflections, and thins the meshes."""
+
     def __init__(
         self, model: mujoco.MjModel, names: Iterable[str], size: int, draft: bool, options: mujoco.MjvOption
     ) -> None:
@@ -58,6 +60,7 @@ class Cameras:
             self._views[name] = camera, scene
 
     def capture(self, data: mujoco.MjData) -> None:
+        """Records what each camera sees now, without drawing it."""
         for camera, scene in self._views.values():
             mujoco.mjv_updateScene(self._model, data, self._options, None, camera, mujoco.mjtCatBit.mjCAT_ALL, scene)
 
@@ -75,4 +78,5 @@ class Cameras:
         mujoco.mjr_uploadTexture(self._model, self._context, texture)
 
     def close(self) -> None:
+        """Frees the OpenGL buffers."""
         self._context.free()

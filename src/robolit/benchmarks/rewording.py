@@ -29,6 +29,8 @@ def _substitute(text: str, table: dict[str, tuple[str, ...]], random: np.random.
 
 @dataclass(frozen=True)
 class Wording:
+    """A benchmark's other words for those in its instructions."""
+
     synonyms: dict[str, tuple[str, ...]]  # of verbs and prepositions
     descriptions: dict[str, tuple[str, ...]]  # of things
 

@@ -1,9 +1,11 @@
 """The `robolit` command. Each subcommand is a module with a `main(arguments)`."""
 
 import sys
+from contextlib import suppress
 from importlib import import_module
 
-from robolit.errors import RobolitError, unknown
+from robolit.errors import expected, unknown
+from robolit.progress import note
 
 COMMANDS = {
     "demo": ("demo", "See a policy fail when the scene changes, and what LIT and augmentation do about it."),
@@ -41,13 +43,27 @@ def _dispatch(arguments: list[str]) -> None:
     print(_usage())
 
 
+def _fail(message: str, status: int) -> int:
+    with suppress(OSError):
+        note(f"robolit: {message}")
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:  # It is the full disk. Left open, Python would try again as it exits, and change the status.
+            with suppress(OSError):
+                stream.close()
+    return status
+
+
 def main(arguments: list[str] | None = None) -> int:
+    """Runs a command. Returns 0, or 2 after one message for bad input or an error of the system, or 130 for Ctrl-C."""
     try:
         _dispatch(sys.argv[1:] if arguments is None else arguments)
-    except (RobolitError, OSError) as error:
-        print(f"robolit: {error}", file=sys.stderr)
-        return 2
+        sys.stdout.flush()
+    except Exception as error:
+        if cause := expected(error):
+            return _fail(str(cause), 2)
+        raise
     except KeyboardInterrupt:
-        print("robolit: Interrupted. The same command goes on from what was saved.", file=sys.stderr)
-        return 130
+        return _fail("Interrupted. The same command goes on from what was saved.", 130)
     return 0

@@ -1,3 +1,5 @@
+"""`robolit data collect`."""
+
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +26,7 @@ class Options:
 
 
 def main(arguments: list[str]) -> None:
+    """Runs the command on the words that follow its name."""
     options = vars(parse(Options, "data collect", arguments))
     as_json = options.pop("json")
     result = robolit.collect(**options)

@@ -1,3 +1,5 @@
+"""`robolit compare`."""
+
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +25,7 @@ class Options:
 
 
 def main(arguments: list[str]) -> None:
+    """Runs the command on the words that follow its name."""
     options = parse(Options, "compare", arguments)
     comparison = robolit.compare(
         options.results, out=options.out, inspection=options.inspection, pool_by_name=options.pool_by_name

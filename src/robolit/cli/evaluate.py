@@ -1,3 +1,5 @@
+"""`robolit eval`."""
+
 import shlex
 from dataclasses import asdict, dataclass, field
 
@@ -21,10 +23,12 @@ class Options(EvalConfig):
 
 
 def main(arguments: list[str]) -> None:
+    """Runs the command on the words that follow its name."""
     options = asdict(parse(Options, "eval", arguments))
     as_json = options.pop("json")
     result = robolit.evaluate(**options, command=shlex.join(["robolit", "eval", *arguments]))
-    text = f"{robolit.compare(result.out) if result.episodes else ''}\n\nThe episodes are in {result.out}"
+    comparison = robolit.compare(result.out / "episodes.jsonl") if result.episodes else ""
+    text = f"{comparison}\n\nThe episodes are in {result.out}"
     report(asdict(result) | {"success_rate": result.success_rate}, text, as_json)
     if result.errors:
         raise RobolitError(f"The simulator crashed in {result.errors} episodes. The same command tries them again.")

@@ -1,3 +1,5 @@
+"""`robolit data replay`."""
+
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -28,6 +30,7 @@ class Options:
 
 
 def main(arguments: list[str]) -> None:
+    """Runs the command on the words that follow its name."""
     options = vars(parse(Options, "data replay", arguments))
     as_json = options.pop("json")
     result = robolit.replay(**options)

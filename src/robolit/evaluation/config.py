@@ -5,20 +5,24 @@ from pathlib import Path
 from typing import Any, Literal
 
 TABLETOP_DEMONSTRATIONS = 360
+SPECIAL_OPTIONS = ("sample", "libero_plus", "prompts")  # A benchmark says which of these it takes.
 
 
 @dataclass(frozen=True)
 class EvalConfig:
+    """The options of one evaluation."""
+
     out: Path
     """The results' folder. Giving the same options again resumes."""
-    benchmark: Literal["tabletop", "libero", "libero-shifts", "libero-plus"] | None = None
-    """Default: tabletop for a run trained on it, else libero. libero-plus needs --libero-plus."""
+    benchmark: str | None = None
+    """tabletop, libero, libero-shifts, libero-plus, an installed package's, or package.module:object (in Python, the
+    object too). Default: the one that the run's dataset came from, else libero."""
     suites: tuple[str, ...] = ()
     """Default: those of libero_spatial, libero_object, libero_goal and libero_10 that it was trained on, or all."""
     task_ids: tuple[int, ...] = ()
     """Only these tasks of each suite, counted from 0 in the benchmark's order."""
     axes: tuple[str, ...] = ()
-    """Only these of clean, camera, noise, light, background, robot, layout and language."""
+    """Only these of the benchmark's. Ours are clean, camera, noise, light, background, robot, layout and language."""
     episodes: int | None = None
     """For each task on each axis. Default: 50 on libero, 5 on tabletop and libero-shifts."""
     sample: int | None = None
@@ -27,8 +31,8 @@ class EvalConfig:
     """Your checkout of LIBERO-Plus, with its assets."""
     prompts: Literal["clean", "official"] = "clean"
     """On libero-plus, official keeps the file-name debris that ends most instructions."""
-    render: Literal["stock", "draft"] | None = None
-    """On LIBERO. Default: what the run was trained on, or stock."""
+    render: str | None = None
+    """On LIBERO, stock or draft. Default: what the run was trained on, or the benchmark's first."""
     size: int | None = None
     """The images' height and width. Default: what the policy was trained on; 256 on libero-plus."""
     cameras: dict[str, Any] = field(default_factory=dict)
@@ -44,7 +48,7 @@ class EvalConfig:
     shard: str | None = None
     """i/n, with i from 0: run one of n parts, into its own --out. `robolit compare` merges them."""
     workers: int | None = None
-    """Simulator processes. Default: one for each core and 3 GB of free memory, up to 8."""
+    """Simulator processes. Default: one for each core, as far as memory allows, up to 8."""
     videos: int = 2
     """How many successes, and how many failures, to film on each axis, besides one episode that all policies share."""
     name: str | None = None
@@ -53,3 +57,5 @@ class EvalConfig:
     """Default: a GPU if there is one."""
     first_episode: int = 0
     """Skip this many of each task on each axis: to tune on episodes other than those that are reported."""
+    trust_code: bool = False
+    """Let the checkpoint import, and so run, the outside code that it names."""

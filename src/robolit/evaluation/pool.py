@@ -9,6 +9,8 @@ from robolit.evaluation.worker import Worker
 
 
 class WorkerPool(AbstractContextManager["WorkerPool"]):
+    """`count` workers, closed with the pool. `environment_of` gives each one's variables, by its number."""
+
     def __init__(self, count: int, environment_of: Callable[[int], dict[str, str]] = lambda index: {}) -> None:
         self._workers = [Worker(environment_of(index)) for index in range(count)]
         self._idle: SimpleQueue[Worker] = SimpleQueue()
@@ -17,6 +19,7 @@ class WorkerPool(AbstractContextManager["WorkerPool"]):
 
     @contextmanager
     def borrow(self) -> Iterator[Worker]:
+        """Waits for an idle worker, and lends it."""
         worker = self._idle.get()
         try:
             yield worker

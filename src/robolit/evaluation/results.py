@@ -1,6 +1,7 @@
 """A results folder: `episodes.jsonl`, `protocol.json` and a few videos."""
 
 import io
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ import numpy as np
 
 from robolit.evaluation.contract import Episode
 from robolit.evaluation.runner import VIDEO_FPS, Outcome
-from robolit.storage import append_line, atomic, read_lines, write_lines
+from robolit.storage import append_line, atomic, digest, read_lines, write_lines
 
 FORMAT_VERSION = 1
 EPISODES, MANIFEST, VIDEOS = "episodes.jsonl", "protocol.json", "videos"
@@ -19,11 +20,12 @@ SHOWCASE_LEVEL = 3
 
 
 def encode_video(frames: list[np.ndarray]) -> bytes:
+    """An MP4 file of RGB frames, each of shape (height, width, 3)."""
     import av
 
     with av.open(video := io.BytesIO(), "w", format="mp4") as container:
         stream = container.add_stream("libx264", rate=VIDEO_FPS, options={"crf": "20"})
-        stream.height, stream.width = frames[0].shape[:2]
+        stream.height, stream.width = (size // 2 * 2 for size in frames[0].shape[:2])  # as H.264 needs
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
         container.mux(stream.encode())
@@ -50,15 +52,18 @@ class ResultsLog:
         self._filmed = Counter((record["axis"], record["success"]) for record in self.records if "video" in record)
 
     def remaining(self, episodes: list[Episode]) -> list[Episode]:
+        """Those of the episodes that have no outcome yet."""
         done = {(record["task"], record["axis"], record["episode"]) for record in self.records}
         return [episode for episode in episodes if episode.key not in done]
 
     def wants_video(self, episode: Episode, success: bool) -> bool:
+        """Whether to film an episode that has just ended. Any thread may ask, once for each."""
         with self._lock:
             self._filmed[episode.axis, success] += 1
             return self._filmed[episode.axis, success] <= self._videos or episode in self._always_filmed
 
     def add(self, outcome: Outcome) -> None:
+        """Writes an outcome's video, and then its line."""
         episode = outcome.episode
         record: dict[str, Any] = {
             "task": episode.task,
@@ -69,11 +74,14 @@ class ResultsLog:
             "instruction": episode.instruction,
             "steps": outcome.steps,
             "seconds": round(outcome.seconds, 2),
-        } | episode.details
+        }
+        record |= episode.details | record
         if outcome.error:
             record["error"] = outcome.error
         if outcome.frames:
-            record["video"] = f"{VIDEOS}/{episode.axis}-{episode.task}-{episode.index}.mp4"
+            name = "-".join(map(str, (episode.axis, episode.task, episode.index)))
+            # A task's name is anyone's text.
+            record["video"] = f"{VIDEOS}/{name if re.fullmatch(r'[\w+-]{1,200}', name, re.ASCII) else digest(name)}.mp4"
             record |= {"showcase": True} if episode in self._always_filmed else {}
             (self.folder / VIDEOS).mkdir(exist_ok=True)
             with atomic(self.folder / record["video"]) as draft:

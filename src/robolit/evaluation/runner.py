@@ -23,6 +23,8 @@ VIDEO_FPS = 5
 
 @dataclass(frozen=True)
 class Outcome:
+    """How an episode ended. `frames` are RGB bytes of shape (height, width, 3), if it was filmed."""
+
     episode: Episode
     success: bool | None  # None: the simulator crashed every time, which says nothing of the policy
     steps: int = 0
@@ -103,8 +105,8 @@ class _Lane(Thread):
                 raise _Stopped
             chunk = chunk[: episode.max_steps - step]
             wanted = cameras if step + len(chunk) < episode.max_steps else ()
-            count, look = self._worker.call(sim_worker.act, chunk, wanted)
-            taken += list(chunk[:count])
+            states, look = self._worker.call(sim_worker.act, chunk, wanted)
+            taken += list(chunk[: len(states)])
         success, seconds, frames = look is None, time.monotonic() - started, []
         if self.runner.wants_video(episode, success):
             every = max(1, benchmark.robot.fps // VIDEO_FPS)
@@ -132,6 +134,7 @@ class Runner:
     events: SimpleQueue[Query | Outcome | Exception | None] = field(init=False)
 
     def run(self, episodes: Sequence[Episode]) -> Generator[Outcome]:
+        """Yields outcomes as episodes end, in no fixed order. Closing it stops the workers."""
         self.events, backlog = SimpleQueue(), _Backlog(episodes)
         lanes = [_Lane(self, slot, backlog) for slot in range(min(self.workers, len(episodes)))]
         for lane in lanes:

@@ -14,9 +14,10 @@ from contextlib import suppress
 from threading import Lock
 from typing import Any
 
+import cloudpickle
 import psutil
 
-from robolit.errors import RobolitError
+from robolit.errors import RobolitError, expected
 from robolit.progress import Bar, send_to, show
 
 # Parallelism comes from the workers; threads inside them only compete.
@@ -35,14 +36,18 @@ class WorkerCrash(Exception):
 
 
 def available_cores() -> int:
+    """Those that this process may use, which a job scheduler may have cut down."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def default_workers(bytes_each: int = WORKER_BYTES) -> int:
+    """One for each core, as far as the free memory allows, up to MAX_DEFAULT_WORKERS."""
     return max(1, min(available_cores(), psutil.virtual_memory().available // bytes_each, MAX_DEFAULT_WORKERS))
 
 
 class Worker:
+    """One process, with these variables added to its environment. It runs one call at a time."""
+
     def __init__(self, environment: dict[str, str] | None = None) -> None:
         ours = {"OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)} | (environment or {})
         self._process = subprocess.Popen(
@@ -55,9 +60,17 @@ class Worker:
         self._requests, self._replies = self._process.stdin, self._process.stdout
 
     def call[T](self, function: Callable[..., T], *arguments: Any, shown_as: str = "") -> T:
-        """Runs an importable function in the worker and returns its result. Its progress is shown here."""
+        """Runs a function in the worker and returns its result. Its progress is shown here, marked `shown_as`.
+
+        Functions and classes of the user's script travel by value. A RobolitError or an OSError there is raised
+        here as a RobolitError, and anything else as a WorkerCrash.
+        """
         try:
-            pickle.dump((function, arguments), self._requests)
+            request = cloudpickle.dumps((function, arguments))
+        except (pickle.PicklingError, TypeError, ValueError) as failure:
+            raise RobolitError(f"What you gave cannot be sent to a worker process: {failure}.") from None
+        try:
+            self._requests.write(request)
             self._requests.flush()
             while isinstance(reply := pickle.load(self._replies), str | Bar):
                 show(reply, shown_as)
@@ -74,6 +87,7 @@ class Worker:
         self._process.kill()
 
     def close(self) -> None:
+        """Ends the process and frees its pipes."""
         self._process.kill()
         self._process.wait()
         with suppress(BrokenPipeError):
@@ -82,6 +96,7 @@ class Worker:
 
 
 def serve() -> None:
+    """The worker's side: answers calls until its parent goes away."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     for standard in (0, 1):  # Simulators print, and ask questions, as they load.
@@ -91,7 +106,7 @@ def serve() -> None:
     def send(message: object) -> None:
         try:
             with sending:
-                replies.write(pickle.dumps(message))
+                replies.write(cloudpickle.dumps(message))
                 replies.flush()
         except BrokenPipeError:  # The parent was killed.
             os._exit(0)
@@ -104,10 +119,8 @@ def serve() -> None:
         try:
             function, arguments = pickle.load(requests)
             reply = function(*arguments), None
-        except RobolitError as error:
-            reply = None, error
-        except Exception:
-            reply = None, WorkerCrash(traceback.format_exc())
+        except Exception as error:
+            reply = None, expected(error) or WorkerCrash(traceback.format_exc())
         send(reply)
 
 

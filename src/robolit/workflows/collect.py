@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from robolit.benchmarks.tabletop import tasks
+from robolit.benchmarks.tabletop.benchmark import Tabletop
 from robolit.benchmarks.tabletop.demonstrator import Demonstrator
 from robolit.benchmarks.tabletop.shifts import clean_episode
 from robolit.benchmarks.tabletop.simulation import TabletopSimulation
@@ -17,7 +18,6 @@ from robolit.evaluation.worker import default_workers
 from robolit.seeds import seed_for
 from robolit.workflows.recording import Part, Recording, already_recorded, record
 
-WORKER_BYTES = 10**9
 RETREAT_STEPS = 4  # after the task is done
 
 
@@ -64,4 +64,4 @@ def collect(
         # Evaluation's seeds come from other words, so it never meets a scene that was demonstrated.
         takes = {str(take): seed_for(seed, "demonstration", take) for take in range(first, episodes, len(tasks.TASKS))}
         parts.append(Part(task.name, partial(_Collector, task, size), takes))
-    return record(out, source, tasks.ROBOT, parts, workers or default_workers(WORKER_BYTES))
+    return record(out, source, tasks.ROBOT, parts, workers or default_workers(Tabletop.worker_bytes))

@@ -79,7 +79,7 @@ def _ours(policy: TrainedPolicy, config: EvalConfig) -> EvalPolicy:
 def _lerobot(folder: Path, config: EvalConfig) -> EvalPolicy:
     from robolit.policy.lerobot_policy import LeRobotPolicy
 
-    policy = LeRobotPolicy(folder, config.device or best_device(), config.execute_steps)
+    policy = LeRobotPolicy(folder, config.device or best_device(), config.execute_steps, config.trust_code)
     state = policy.config.robot_state_feature
     weights = _weights_id(folder)
     return EvalPolicy(
@@ -103,20 +103,30 @@ def _function(function: Callable[..., Any], config: EvalConfig) -> EvalPolicy:
             for q in queries
         ]
 
-    # Nothing shows that two functions are one policy, unless the user names them alike.
-    known_as = config.name or uuid.uuid4().hex
-    identity = {"name": getattr(function, "__name__", type(function).__name__), "id": known_as, "family": known_as}
-    return EvalPolicy(predict, tuple(config.cameras) or None, config.execute_steps or 1, identity=identity)
+    name = getattr(function, "__name__", type(function).__name__)
+    return EvalPolicy(predict, tuple(config.cameras) or None, identity={"name": name})
 
 
-def as_eval_policy(policy: str | Path | TrainedPolicy | Callable[..., Any], config: EvalConfig) -> EvalPolicy:
+def as_eval_policy(
+    policy: str | Path | TrainedPolicy | EvalPolicy | Callable[..., Any], config: EvalConfig
+) -> EvalPolicy:
     """Loads a run or a LeRobot checkpoint, by its folder or Hub id, or wraps a loaded policy or a function."""
     if isinstance(policy, str | Path):
         folder = folder_or_download(policy, "model")
         if not (folder / CONFIG).exists() or "robolit" in read_json(folder / CONFIG):
-            return _ours(load(folder, checkpoint=config.checkpoint, device=config.device), config)
+            return _ours(
+                load(folder, checkpoint=config.checkpoint, device=config.device, trust_code=config.trust_code), config
+            )
     if config.checkpoint is not None:
         raise RobolitError("--checkpoint chooses among the checkpoints in a folder made by `robolit train`.")
     if isinstance(policy, TrainedPolicy):
         return _ours(policy, config)
-    return _function(policy, config) if callable(policy) else _lerobot(folder, config)
+    if isinstance(policy, str | Path):
+        return _lerobot(folder, config)
+    given = _function(policy, config) if callable(policy) else policy
+    if not isinstance(given, EvalPolicy):
+        raise RobolitError(f"{policy!r} is no policy. Give a folder, a Hub id, a function or an EvalPolicy.")
+    # Nothing shows that two functions are one policy, unless the user names them alike.
+    known_as = config.name or uuid.uuid4().hex
+    identity = {"name": "policy", "id": known_as, "family": known_as} | given.identity
+    return replace(given, identity=identity, execute_steps=config.execute_steps or given.execute_steps)

@@ -12,6 +12,7 @@ from robolit.evaluation.config import EvalConfig
 from robolit.evaluation.results import MANIFEST, ResultsLog, showcase
 from robolit.evaluation.runner import Runner
 from robolit.evaluation.worker import available_cores, default_workers
+from robolit.policy.protocol import EvalPolicy
 from robolit.policy.trained import TrainedPolicy
 from robolit.progress import note, progress
 from robolit.provenance import library_versions
@@ -22,6 +23,8 @@ from robolit.workflows.eval_policies import as_eval_policy
 
 @dataclass(frozen=True)
 class EvalResult:
+    """The counts of all that the folder `out` holds, from earlier sittings too."""
+
     out: Path
     protocol: dict[str, Any]
     episodes: int  # that ran to an end
@@ -30,6 +33,7 @@ class EvalResult:
 
     @property
     def success_rate(self) -> float | None:
+        """From 0 to 1, or None if no episode ran to an end."""
         return self.successes / self.episodes if self.episodes else None
 
 
@@ -45,7 +49,7 @@ def cores_left_by(workers: int) -> Iterator[None]:
 
 
 def evaluate(
-    policy: str | Path | TrainedPolicy | Callable[..., Any],
+    policy: str | Path | TrainedPolicy | EvalPolicy | Callable[..., Any],
     out: str | Path,
     *,
     command: str | None = None,
@@ -53,7 +57,11 @@ def evaluate(
 ) -> EvalResult:
     """Scores a run, a LeRobot checkpoint, or a function of (images, state, instruction) that returns actions.
 
-    The options are the fields of `EvalConfig`. `command` is recorded as the way to repeat this.
+    Args:
+        policy: A folder or a Hub id, a loaded policy, an `EvalPolicy`, or the function.
+        out: The results' folder. One that the same evaluation left is resumed.
+        command: Recorded as the way to repeat this. By default, this call.
+        **options: The fields of `EvalConfig`. `benchmark` may be a `Benchmark` or its class.
     """
     config = EvalConfig(Path(out).expanduser(), **options)
     check_evaluation(config)
@@ -66,7 +74,7 @@ def evaluate(
         command = f"robolit.evaluate({shown}, {str(out)!r}{given})"
     with claim(config.out, MANIFEST, plan.identity, command=command, versions=library_versions()):
         log = ResultsLog(config.out, config.videos, showcase(plan.whole))
-        remaining, workers = log.remaining(episodes), config.workers or default_workers()
+        remaining, workers = log.remaining(episodes), config.workers or default_workers(benchmark.worker_bytes)
         named_suites = f" ({', '.join(suites)})" if suites != [benchmark.name] else ""
         note(
             f"{benchmark.name}{named_suites}: {len(episodes):,} episodes, {benchmark.render} rendering at "

@@ -52,7 +52,7 @@ def roll_out(policy: TrainedPolicy, scenes: int) -> list[dict[str, Any]]:
                 with thinking:
                     chunk = policy.predict(images, look[1], episode.instruction, seed_for(seed, len(path)))
                 actions = chunk[: min(scored.execute_steps, episode.max_steps + 1 - len(path))]
-                states, look = worker.call(sim_worker.trace, actions, cameras)
+                states, look = worker.call(sim_worker.act, actions, cameras)
                 path += [state[:3] for state in states]
         advance()
         outcome = {"success": look is None if judged else None, "path": np.array(path, float).round(4).tolist()}

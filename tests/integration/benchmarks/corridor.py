@@ -24,7 +24,7 @@ class Corridor:
     crashes: dict
     fatal: bool = False
 
-    robot = Robot("the corridor", "walker", 10, ("front", "wrist"), ("place",), ("stride",))
+    robot = Robot("the corridor", 10, ("front", "wrist"), ("place",), ("stride",))
 
     def note(self, event):
         with self.log.open("a") as file:

@@ -12,7 +12,9 @@ from robolit import RobolitError
 from robolit.benchmarks.libero.assets import FOLDERS
 from robolit.benchmarks.libero.plus import LISTING, LiberoPlus, stratified_sample
 from robolit.benchmarks.libero.tasks import OFFICIAL_SUITES, suite_tasks
+from robolit.evaluation.config import EvalConfig
 from robolit.evaluation.contract import AXES, Selection
+from robolit.policy.protocol import EvalPolicy
 from robolit.storage import read_json, read_lines
 
 LIGHT = "scenes/lights/dim.xml"
@@ -36,8 +38,12 @@ def checkout(test_data, tmp_path_factory):
     return folder
 
 
+def plus(checkout, prompts):
+    return LiberoPlus().configured(EvalConfig(Path(), libero_plus=checkout, prompts=prompts), EvalPolicy(None))
+
+
 def instances(checkout, prompts="clean"):
-    return LiberoPlus.at(checkout, 256, "stock", prompts).instances(Selection(OFFICIAL_SUITES))
+    return plus(checkout, prompts).instances(Selection(OFFICIAL_SUITES))
 
 
 def test_all_10030_instances_are_listed_on_their_axes(checkout):
@@ -53,7 +59,7 @@ def test_debris_is_cleaned_by_default_and_the_protocol_says_so(checkout):
     stock = {task.instruction for suite in OFFICIAL_SUITES for task in suite_tasks(suite)}
     assert {clean.instruction for clean, _ in pairs} == stock | {"kindly do it"}
     assert pairs[0][1].instruction == pairs[0][0].instruction + " table 1"
-    assert LiberoPlus.at(checkout, 256, "stock", "official").protocol()["prompts"] == "official"
+    assert plus(checkout, "official").protocol()["prompts"] == "official"
 
 
 def test_a_sample_is_seeded_and_stratified(checkout):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -15,8 +16,10 @@ from lerobot.utils.import_utils import register_third_party_plugins
 
 import robolit
 from robolit import RobolitError
+from robolit.cli import main
 from robolit.policy.lerobot_policy import LeRobotPolicy
 from robolit.policy.protocol import Query
+from tests.toy_data import edit_json
 
 RANDOM = np.random.default_rng(0)
 
@@ -123,6 +126,45 @@ def test_a_stock_policy_acts_as_in_lerobots_own_loop_with_episodes_interleaved(t
                 expected.append(after(policy.select_action(before(as_batch(query.images, query.state, "pick")))))
         actions = np.concatenate([answer[slot] for answer in answers])[:4]
         np.testing.assert_allclose(actions, torch.cat(expected), atol=1e-5)
+
+
+OUTSIDE_STEP = """
+import pathlib
+from lerobot.processor import IdentityProcessorStep
+pathlib.Path(__file__).with_name("ran").touch()
+class Step(IdentityProcessorStep): ...
+"""
+
+
+def test_a_checkpoint_imports_outside_code_only_if_trusted_or_imported_already(tmp_path, monkeypatch, capfd):
+    save_stock_policy(folder := tmp_path / "act", "act", **ACT)
+    (folder / "outside_step.py").write_text(OUTSIDE_STEP)
+    monkeypatch.syspath_prepend(folder)
+    edit_json(folder / "config.json", lambda config: config.update(trust_remote_code=True))
+    edit_json(folder / "policy_preprocessor.json", lambda x: x["steps"].append({"class": "outside_step.Step"}))
+    command = ["eval", str(folder), "--out", str(tmp_path / "out"), "--benchmark", "tabletop"]
+    assert main(command) == 2 and not (folder / "ran").exists()
+    assert re.search(r"outside_step.*--trust-code", capfd.readouterr().err)
+    assert main([*command, "--trust-code"]) == 2 and (folder / "ran").exists()
+    assert "reads a state of 8 numbers" in capfd.readouterr().err  # It was loaded.
+    assert isinstance(LeRobotPolicy(folder, "cpu", None)._pipeline[0].steps[-1], sys.modules["outside_step"].Step)
+
+    tokenizer = {"registry_name": "tokenizer_processor", "config": {"tokenizer_name": "x", "trust_remote_code": True}}
+    edit_json(folder / "policy_preprocessor.json", lambda x: x["steps"].append(tokenizer))
+    with pytest.raises(RobolitError, match=r"tokenizer_processor.*--trust-code"):
+        LeRobotPolicy(folder, "cpu", None)
+
+
+def test_a_backbone_with_code_of_its_own_is_refused_without_a_question(tmp_path, monkeypatch):
+    (backbone := tmp_path / "backbone").mkdir()
+    (backbone / "config.json").write_text('{"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}')
+    (backbone / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()")
+    make_policy_config("smolvla", vlm_model_name=str(backbone), device="cpu").save_pretrained(tmp_path)
+    (tmp_path / "model.safetensors").touch()
+    monkeypatch.setattr("builtins.input", lambda question: "y")
+    with pytest.raises(RobolitError, match="--trust-code"):
+        LeRobotPolicy(tmp_path, "cpu", None)
+    assert not (tmp_path / "ran").exists()
 
 
 def test_eval_scores_a_stock_checkpoint_and_refuses_a_broken_one(libero_assets, tmp_path):

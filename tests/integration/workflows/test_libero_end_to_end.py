@@ -110,7 +110,7 @@ def test_a_function_that_follows_a_demonstration_succeeds(libero_dataset, libero
         ({"shard": "2/2"}, "--shard is i/n"),
         ({"checkpoint": 3}, "no checkpoint at step 3"),
         ({"cameras": {"image": "top"}}, "Which of LIBERO's cameras"),
-        ({"prompts": "official"}, "libero-plus only"),
+        ({"prompts": "official"}, "libero takes no --prompts"),
     ],
 )
 def test_bad_options_are_refused_before_a_folder_is_made(libero_run, tmp_path, option, message):

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 from html.parser import HTMLParser
 
 import pandas as pd
@@ -58,7 +59,7 @@ def test_overall_leaves_out_clean_and_p_is_corrected_across_axes(tmp_path):
     assert document["overall"]["difference"]["estimate"] == pytest.approx(0.18)
     light = document["axes"]["light"]["difference"]
     assert (light["p_value"], light["p_adjusted"]) == pytest.approx((2 / 64, 4 / 64))
-    assert document["verdict"][1] == "Corrected for 3 axes, b does better on camera."
+    assert document["verdict"][1].startswith("Corrected for 3 axes, b does better on camera;")
     assert any("No blind control" in note for note in document["notes"])
 
 
@@ -129,6 +130,51 @@ def test_shards_merge_seeds_pool_and_nothing_counts_twice(tmp_path):
     assert document["overall"]["success"]["lit"]["estimate"] == 0.65 and not document["partial"]
     with pytest.raises(RobolitError, match="count twice"):
         robolit.compare(*folders, folders[0])
+
+
+@pytest.mark.parametrize("ours", [True, False])
+def test_results_are_found_at_any_depth_through_links_and_inside_other_results(tmp_path, ours):
+    def scored(folder, name, seed, wins, **options):
+        identity = {"name": name, "family": name, "id": f"{name}{seed}"}
+        write(tmp_path / folder, {"clean": wins}, policy=identity if ours else None, **options)
+
+    scored("all/baseline", "baseline", 0, 50)
+    scored("all/lit/seed0", "lit", 0, 90)
+    scored("all/lit/seed1/shard0", "lit", 1, 10, count=50)
+    scored("all/lit/seed1/shard1", "lit", 1, 10, first=50)
+    scored("all/baseline/inside", "inside", 0, 1)
+    scored("elsewhere/a/b/c/far", "far", 0, 2)
+    (tmp_path / "all" / "link").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "all" / "lit" / "loop").symlink_to(tmp_path / "all")
+    document = robolit.compare(tmp_path / "all").document
+    seeds = {policy["name"]: policy["overall_by_seed"] for policy in document["policies"]}
+    assert seeds == {"baseline": [0.5], "inside": [0.01], "lit": [0.9, 0.1], "far": [0.02]}
+    assert document["overall"]["differences"]["lit"]["estimate"] == 0 and not document["partial"]
+
+
+def test_what_cannot_be_read_is_named(tmp_path, capfd):
+    write(tmp_path / "a", {"clean": 5})
+    (tmp_path / "unmounted").symlink_to(tmp_path / "nowhere")
+    (tmp_path / "a" / "episodes (1).jsonl").touch()
+    robolit.compare(tmp_path)
+    shown = capfd.readouterr().err
+    assert "unmounted is left out" in shown and "episodes (1).jsonl is left out" in shown
+    (write(tmp_path / "b" / "seed1", {"clean": 5}, policy={"name": "b"}) / "episodes.jsonl").unlink()
+    with pytest.raises(RobolitError, match=r"seed1 has a protocol\.json and no episodes"):
+        robolit.compare(tmp_path)
+
+
+@pytest.mark.parametrize(("seeds", "limited"), [((1, 1), True), ((3, 1), True), ((1, 3), True), ((3, 3), False)])
+def test_from_one_seed_each_claim_says_that_it_is_about_the_policies(tmp_path, seeds, limited):
+    for name, wins, count in zip(("baseline", "lit"), (20, 80), seeds, strict=True):
+        for seed in range(count):
+            write(tmp_path / name / f"seed{seed}", {"camera": wins + seed, "light": wins})
+    comparison = robolit.compare(tmp_path, out=tmp_path / "r.html")
+    comparison.save(tmp_path / "r.md")
+    pages = [(tmp_path / name).read_text() for name in ("r.html", "r.md")]
+    for shown in ("\n".join(comparison.document["verdict"]), str(comparison), *pages):
+        claims = re.findall(r"lit does better[^\n<]*", shown)
+        assert ["about these policies, not their recipes" in claim for claim in claims] == [limited] * 2
 
 
 def test_rivals_of_one_name_stay_apart_and_published_seeds_pool(tmp_path):

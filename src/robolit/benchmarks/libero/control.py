@@ -11,6 +11,8 @@ from robolit.benchmarks.opengl import mujoco
 
 
 class HeldAction:
+    """Sets the motors' torques in the substeps during which an action is held."""
+
     def __init__(self, robot: Any, model: mujoco.MjModel, data: mujoco.MjData) -> None:
         from robosuite.utils import control_utils
 

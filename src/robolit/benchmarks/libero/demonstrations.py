@@ -12,6 +12,8 @@ from robolit.errors import RobolitError, require_extra
 
 @dataclass(frozen=True)
 class Demonstration:
+    """A flattened simulator state to start from, and the (steps, 7) actions that follow."""
+
     name: str
     start: np.ndarray
     actions: np.ndarray
@@ -27,6 +29,7 @@ def _task(path: Path, definition: str) -> Task:
 
 
 def read_demonstrations(path: Path) -> tuple[Task, list[Demonstration]]:
+    """A file's task, and its demonstrations in the order of their numbers."""
     require_extra("libero", "h5py")
     import h5py
 

@@ -46,6 +46,8 @@ def _with_distractors(task: Task) -> tuple[str, list[str]]:
 
 
 class LayoutScene(StockScene):
+    """A task's scene with five more objects, which stay out of sight until an episode wants them."""
+
     def __init__(self, task: Task, assets: Path, size: int, draft: bool) -> None:
         text, names = _with_distractors(task)
         with tempfile.TemporaryDirectory() as folder:
@@ -73,6 +75,7 @@ class LayoutScene(StockScene):
         return int(self.model.joint(self.env.objects_dict[name].joints[-1]).qposadr[0])
 
     def reset(self, episode: Episode, seed: int) -> None:
+        """Draws arrangements until one stays on the table."""
         shift, random = episode.details["shift"], np.random.default_rng(seed)
         for _ in range(MAX_ARRANGEMENTS):
             self.model.site_pos[:] = self._stock_sites

@@ -34,6 +34,7 @@ def _unattended() -> Iterator[None]:
 
 @cache
 def import_libero(assets: Path) -> Any:
+    """LIBERO's `env_wrapper` module, reading its meshes from `assets`."""
     with _unattended():
         # LIBERO has no setting for this: it reads its own folder, or goes to the Hub.
         import_module("libero.libero")._assets_path_cache = str(assets)  # type: ignore[attr-defined]
@@ -42,6 +43,7 @@ def import_libero(assets: Path) -> Any:
 
 @cache
 def import_libero_plus(checkout: Path) -> Any:
+    """The fork's `env_wrapper` module, from its checkout."""
     package = sys.modules["libero"] = ModuleType("libero")
     package.__path__ = [str(checkout / "libero")]
     sys.modules["gym"] = import_module("gymnasium")  # Only its vector environment, which we leave unused, wants gym.

@@ -2,18 +2,21 @@
 
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, Self
 
 import numpy as np
 
 from robolit.benchmarks.libero import tasks
 from robolit.benchmarks.libero.plus_files import definition_of, missing_files
 from robolit.benchmarks.libero.stock import Libero
-from robolit.errors import RobolitError
+from robolit.errors import RobolitError, unknown
+from robolit.evaluation.config import SPECIAL_OPTIONS, EvalConfig
 from robolit.evaluation.contract import AXES, Episode, Selection, Simulation
+from robolit.policy.protocol import EvalPolicy
 from robolit.seeds import seed_for
 from robolit.storage import digest, read_json
 
@@ -54,30 +57,52 @@ def _listing(root: Path) -> dict[str, list[dict[str, Any]]]:
 
 @dataclass(frozen=True)
 class LiberoPlus(Libero):
+    """Each instance once. `assets` is the folder of that name in the checkout."""
+
     prompts: str = "clean"
 
-    name: ClassVar[str] = "libero-plus"
-    axes: ClassVar[tuple[str, ...]] = AXES
+    name = "libero-plus"
+    axes = AXES
+    options = SPECIAL_OPTIONS
 
-    @classmethod
-    def at(cls, checkout: Path, size: int, render: str, prompts: str) -> "LiberoPlus":
-        root = checkout.expanduser().resolve() / "libero" / "libero"
+    def configured(self, config: EvalConfig, policy: EvalPolicy) -> Self:
+        """Takes the checkout and the kind of prompts from the options."""
+        if not config.libero_plus:
+            raise RobolitError("--benchmark libero-plus needs --libero-plus DIR, your checkout of it.")
+        if config.prompts not in ("clean", "official"):
+            raise unknown("kind of prompts", config.prompts, ("clean", "official"))
+        root = Path(config.libero_plus).expanduser().resolve() / "libero" / "libero"
         if not (root / LISTING).is_file():
-            raise RobolitError(f"{checkout} is no checkout of LIBERO-Plus: it has no libero/libero/{LISTING}.")
-        if size > MAX_SIZE:
-            raise RobolitError(f"LIBERO-Plus's noise works at up to {MAX_SIZE} px, so --size cannot be {size}.")
-        return cls(root / "assets", size, render, prompts)
+            raise RobolitError(
+                f"{config.libero_plus} is no checkout of LIBERO-Plus: it has no libero/libero/{LISTING}."
+            )
+        if (config.size or 0) > MAX_SIZE:
+            raise RobolitError(f"LIBERO-Plus's noise works at up to {MAX_SIZE} px, so --size cannot be {config.size}.")
+        placed = replace(self, assets=root / "assets", prompts=config.prompts)
+        # Its blurs are in pixels, and its published figures are at 256, whatever a policy was trained on.
+        return Libero.configured(placed, config, replace(policy, image_size=None))
 
     @property
     def root(self) -> Path:
+        """The checkout's libero/libero."""
+        assert self.assets
         return self.assets.parent
 
+    def notes(self, axes: Sequence[str]) -> list[str]:
+        """Says so if axes are missing."""
+        partial = f"Only {len(axes)} of LIBERO-Plus's {len(AXES)} axes: this is not its overall score."
+        return [partial] * (len(axes) < len(AXES))
+
     def protocol(self) -> dict[str, Any]:
-        protocol: dict[str, Any] = super().protocol() | {"prompts": self.prompts}
-        del protocol["simulator"]["hf-libero"]
-        return protocol | {"instances": digest(_listing(self.root))}
+        """Also names the prompts and the list of instances."""
+        return super().protocol() | {"prompts": self.prompts, "instances": digest(_listing(self.root))}
+
+    def simulator(self) -> dict[str, Any]:
+        """Without hf-libero, whose place the fork takes."""
+        return {name: version for name, version in super().simulator().items() if name != "hf-libero"}
 
     def instances(self, selection: Selection) -> list[Episode]:
+        """All those of the chosen tasks and axes, whether or not their files are there."""
         chosen, axes = {task for _, task in selection.tasks(tasks.suite_tasks)}, selection.chosen_axes(self.axes)
         episodes = []
         for suite in dict.fromkeys(selection.suites):
@@ -106,8 +131,11 @@ class LiberoPlus(Libero):
         return (tasks.Task(task.suite, instance) if self.prompts == "official" else task).instruction
 
     def episodes(self, selection: Selection, seed: int) -> list[Episode]:
+        """The instances, or a sample of them. Missing files are refused here, before any runs."""
         if selection.episodes:
-            raise RobolitError("LIBERO-Plus runs each instance once. Shrink it with --sample, not --episodes.")
+            raise RobolitError(
+                "LIBERO-Plus runs each instance once. Shrink it with --sample, not --episodes or --first-episode."
+            )
         episodes = self.instances(selection)
         if not episodes:
             raise RobolitError("LIBERO-Plus has no instance of those tasks on those axes.")
@@ -133,6 +161,7 @@ class LiberoPlus(Libero):
             )
 
     def open(self, episode: Episode) -> Simulation:
+        """The fork's scene for this instance."""
         from robolit.benchmarks.libero.plus_scene import PlusScene
 
         return PlusScene(self.root, episode, self.size, self.render == "draft")

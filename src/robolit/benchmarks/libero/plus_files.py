@@ -20,6 +20,7 @@ def definition_of(root: Path, suite: str, instance: str) -> Path:
 
 
 def start_states_of(root: Path, episode: Episode) -> Path:
+    """The file that holds an instance's start state."""
     if episode.axis == "layout":
         return root / "init_files" / "libero_newobj" / episode.suite / f"{episode.details['instance']}.pruned_init"
     return root / "init_files" / episode.suite / f"{episode.task}.pruned_init"
@@ -45,6 +46,7 @@ def _missing_for_model(model: Path) -> list[Path]:
 
 
 def missing_files(root: Path, episode: Episode) -> list[Path]:
+    """Those that an instance needs and the checkout lacks."""
     text = definition_of(root, episode.suite, episode.details["instance"]).read_text(encoding="utf-8")
     names = [name.lower().replace("_", "") for name in re.findall(r"(?:\(problem| -) +([^\s)]+)", text)]
     always = [start_states_of(root, episode), *(root / "assets" / folder for folder in FOLDERS)]

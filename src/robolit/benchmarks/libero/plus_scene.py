@@ -18,6 +18,8 @@ NOISES = ("motion_blur", "gaussian_blur", "zoom_blur", "fog", "glass_blur")  # N
 
 
 class PlusScene(Scene):
+    """One scene of the fork. `root` is the checkout's libero/libero."""
+
     def __init__(self, root: Path, episode: Episode, size: int, draft: bool) -> None:
         self._root, self._fork = root, import_libero_plus(root.parents[1])
         # The fork cuts the whole path at "_view_", which the checkout's own path might hold.
@@ -26,11 +28,13 @@ class PlusScene(Scene):
         self._noise = self._seed = 0
 
     def reset(self, episode: Episode, seed: int) -> None:
+        """Starts an instance, with the noise that its name spells."""
         found = re.search(r"_noise_(\d+)$", episode.details["instance"])
         self._noise, self._seed = int(found[1]) if found else 0, seed
         self.start(read_start_states(start_states_of(self._root, episode))[0], seed)
 
     def draw(self, camera: str) -> np.ndarray:
+        """With the instance's noise on the front camera."""
         image = super().draw(camera)
         if not self._noise or camera != "image":
             return image

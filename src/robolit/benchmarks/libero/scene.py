@@ -26,6 +26,8 @@ def _axis_angle(quaternion: np.ndarray) -> np.ndarray:
 
 
 class Scene:
+    """The scene of a BDDL file, drawn at `size` pixels square."""
+
     def __init__(self, libero: Any, definition: Path, size: int, draft: bool) -> None:
         """`libero` is the module that `loading` gives."""
         from robosuite.utils.observables import Observable, sensor
@@ -53,6 +55,7 @@ class Scene:
         self.env.add_observable(Observable("capture", capture, sampling_rate=FPS))
 
     def start(self, state: np.ndarray, seed: int) -> None:
+        """Starts from a flattened simulator state, and lets it settle."""
         self.place_fixtures(seed)
         self.set_state(state)
         self.settle()
@@ -65,11 +68,13 @@ class Scene:
         self._wrapper.reset()
 
     def set_state(self, state: np.ndarray) -> None:
+        """From a flattened simulator state: the time, the positions and the velocities."""
         if len(state) != (size := 1 + self.model.nq + self.model.nv):
             raise RobolitError(f"A start state of this task has {size} numbers, not {len(state)}.")
         self._wrapper.set_init_state(state)
 
     def settle(self) -> None:
+        """Stands still for the protocol's first steps, which do not count."""
         # `step` has already computed all that the controller reads.
         self.robot.controller.sim = copy.copy(self.env.sim)
         self.robot.controller.sim.forward = lambda: None
@@ -99,10 +104,12 @@ class Scene:
         return bool(((roots == self.model.body(root_body).id).sum(axis=1) == 1).any())
 
     def state(self) -> np.ndarray:
+        """Shape (8,): the hand's position in metres, its axis-angle in radians, and both fingers in metres."""
         position, quaternion, fingers = (self.env._observables[name].obs for name in STATE_SENSORS)
         return np.concatenate([position, _axis_angle(quaternion), fingers]).astype(np.float32)
 
     def draw(self, camera: str) -> np.ndarray:
+        """RGB bytes of shape (size, size, 3), not yet turned."""
         return self.cameras.draw(CAMERAS[camera])
 
     def images(self, cameras: Iterable[str]) -> dict[str, np.ndarray]:
@@ -110,8 +117,10 @@ class Scene:
         return {name: self.draw(name)[::-1, ::-1].copy() for name in cameras}
 
     def video_frame(self) -> np.ndarray:
+        """The front camera's image."""
         return self.images(["image"])["image"]
 
     def close(self) -> None:
+        """Frees the simulator and its OpenGL buffers."""
         self.cameras.close()
         self._wrapper.close()

@@ -29,6 +29,8 @@ MAX_DRAWS = 200
 
 
 class ShiftedScene(StockScene):
+    """A stock scene under any shift but layout."""
+
     def __init__(self, task: Task, assets: Path, size: int, draft: bool) -> None:
         super().__init__(task, assets, size, draft)
         self._assets = assets
@@ -38,6 +40,7 @@ class ShiftedScene(StockScene):
         self._seed = 0
 
     def reset(self, episode: Episode, seed: int) -> None:
+        """Takes the last episode's shift back, and applies this one's."""
         for name, values in self._stock_fields.items():
             getattr(self.model, name)[:] = values
         while self._stock_textures:
@@ -58,6 +61,7 @@ class ShiftedScene(StockScene):
         self.settle()
 
     def draw(self, camera: str) -> np.ndarray:
+        """With the episode's noise on the front camera."""
         image = super().draw(camera)
         if self._noise and camera == FRONT:
             return corrupt(image, random=np.random.default_rng([self._seed, self.steps]), **self._noise)

@@ -3,8 +3,9 @@
 Kinds and magnitudes follow LIBERO-Plus. They are fixed: any change to what an episode looks like raises VERSION.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -53,15 +54,23 @@ _DRAW = COMMON_DRAWS | {"background": _background, "robot": _robot, "layout": _l
 
 @dataclass(frozen=True)
 class LiberoShifts(Libero):
-    name: ClassVar[str] = "libero-shifts"
-    axes: ClassVar[tuple[str, ...]] = (CLEAN, *AXES)
-    default_episodes: ClassVar[int] = LEVELS
+    """The stock tasks, clean and under seven shifts of five levels each."""
+
+    name = "libero-shifts"
+    axes = (CLEAN, *AXES)
+    default_episodes = LEVELS
+
+    def notes(self, axes: Sequence[str]) -> list[str]:
+        """Keeps readers from taking these for LIBERO-Plus's scores."""
+        return ["These are robolit's own shifts, not LIBERO-Plus."]
 
     def protocol(self) -> dict[str, Any]:
+        """Also names the shifts' version."""
         return super().protocol() | {"shifts_version": VERSION}
 
-    def _episode(self, task_id: int, task: tasks.Task, axis: str, index: int, seed: int) -> Episode:
-        episode = super()._episode(task_id, task, axis, index, seed)
+    def episode(self, task_id: int, task: tasks.Task, axis: str, index: int, seed: int) -> Episode:
+        """With a shift that depends on the seed and the episode's key alone."""
+        episode = super().episode(task_id, task, axis, index, seed)
         if axis == CLEAN:
             return episode
         level = level_of(task_id, index)
@@ -75,8 +84,10 @@ class LiberoShifts(Libero):
         return replace(episode, details=details, scene=task.name + " with distractors" * (axis == "layout"))
 
     def open(self, episode: Episode) -> Simulation:
+        """Only the layout axis needs a scene of its own."""
         from robolit.benchmarks.libero.layout_scene import LayoutScene
         from robolit.benchmarks.libero.shifted_scene import ShiftedScene
 
+        assert self.assets
         scene = LayoutScene if episode.axis == "layout" else ShiftedScene
         return scene(tasks.Task(episode.suite, episode.task), self.assets, self.size, self.render == "draft")

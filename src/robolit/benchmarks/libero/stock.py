@@ -3,27 +3,38 @@
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, Self
 
 from robolit.benchmarks.libero import tasks
-from robolit.errors import RobolitError
-from robolit.evaluation.contract import CLEAN, RENDERINGS, Episode, Robot, Selection, Simulation
+from robolit.benchmarks.libero.assets import find_assets
+from robolit.errors import require_extra
+from robolit.evaluation.config import EvalConfig
+from robolit.evaluation.contract import RENDERINGS, Benchmark, Episode, Simulation
+from robolit.policy.protocol import EvalPolicy
 
 
 @dataclass(frozen=True)
-class Libero:
-    assets: Path
-    size: int
-    render: str
+class Libero(Benchmark):
+    """LIBERO (Liu et al., 2023) under LeRobot's protocol. Without `assets`, `configured` finds them."""
 
-    name: ClassVar[str] = "libero"
-    axes: ClassVar[tuple[str, ...]] = (CLEAN,)
-    default_episodes: ClassVar[int] = tasks.START_STATES_PER_TASK
-    robot: ClassVar[Robot] = tasks.ROBOT
-    renderings: ClassVar[tuple[str, ...]] = RENDERINGS
-    usual_size: ClassVar[int] = 256
+    assets: Path | None = None
+    size: int = 256
+    render: str = "stock"
+
+    name = "libero"
+    robot = tasks.ROBOT
+    default_episodes = max_episodes = tasks.START_STATES_PER_TASK
+    renderings = RENDERINGS
+    shifted = "libero-shifts"
+
+    def configured(self, config: EvalConfig, policy: EvalPolicy) -> Self:
+        """Also finds the assets, which may download them."""
+        settled = super().configured(config, policy)
+        require_extra("libero", "libero")
+        return replace(settled, assets=self.assets or find_assets())
 
     def usual_suites(self, trained_instructions: list[str]) -> list[str]:
+        """The official suites with a task that was trained on, or else all four."""
         trained = [
             suite
             for suite in tasks.OFFICIAL_SUITES
@@ -32,31 +43,19 @@ class Libero:
         return trained or list(tasks.OFFICIAL_SUITES)
 
     def protocol(self) -> dict[str, Any]:
-        return {
-            "benchmark": self.name,
-            "simulator": {name: version(name) for name in ("mujoco", "robosuite", "hf-libero")},
-            "render": self.render,
-            "image_size": self.size,
-            "fps": tasks.FPS,
-            "reset": "soft",
-            "settling_steps": tasks.SETTLING_STEPS,
-            "prompts": "clean",
-        }
+        """Also says how episodes start."""
+        return super().protocol() | {"reset": "soft", "settling_steps": tasks.SETTLING_STEPS}
 
-    def episodes(self, selection: Selection, seed: int) -> list[Episode]:
-        count = selection.episodes or self.default_episodes
-        if count > tasks.START_STATES_PER_TASK:
-            raise RobolitError(
-                f"A task has {tasks.START_STATES_PER_TASK} start states, so --episodes cannot be {count}."
-            )
-        return [
-            self._episode(task_id, task, axis, index, seed)
-            for task_id, task in selection.tasks(tasks.suite_tasks)
-            for axis in selection.chosen_axes(self.axes)
-            for index in range(count)
-        ]
+    def simulator(self) -> dict[str, Any]:
+        """The versions of the packages that simulate it."""
+        return {name: version(name) for name in ("mujoco", "robosuite", "hf-libero")}
 
-    def _episode(self, task_id: int, task: tasks.Task, axis: str, index: int, seed: int) -> Episode:
+    def suite_tasks(self, suite: str) -> tuple[tasks.Task, ...]:
+        """In LIBERO's own order."""
+        return tasks.suite_tasks(suite)
+
+    def episode(self, task_id: int, task: tasks.Task, axis: str, index: int, seed: int) -> Episode:
+        """From the official start state number `index`."""
         limit = tasks.MAX_STEPS[task.suite]
         return Episode(task.suite, task.name, axis, index, task.instruction, limit, task.name, {"start_state": index})
 
@@ -66,6 +65,8 @@ class Libero:
         return renamed if episode.suite == "libero_goal" else None
 
     def open(self, episode: Episode) -> Simulation:
+        """The task's stock scene."""
         from robolit.benchmarks.libero.stock_scene import StockScene
 
+        assert self.assets
         return StockScene(tasks.Task(episode.suite, episode.task), self.assets, self.size, self.render == "draft")

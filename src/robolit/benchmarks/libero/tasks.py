@@ -27,13 +27,14 @@ CAMERA_ALIASES = {
 }
 STATE_NAMES = ("x", "y", "z", "axis_angle1", "axis_angle2", "axis_angle3", "gripper_left", "gripper_right")
 ACTION_NAMES = ("dx", "dy", "dz", "daxis_angle1", "daxis_angle2", "daxis_angle3", "gripper")
-ROBOT = Robot("LIBERO", "panda", FPS, ("image", "image2"), STATE_NAMES, ACTION_NAMES, CAMERA_ALIASES)
+ROBOT = Robot("LIBERO", FPS, tuple(CAMERAS), STATE_NAMES, ACTION_NAMES, "panda", CAMERA_ALIASES)
 MAX_STEPS = {"libero_spatial": 280, "libero_object": 280, "libero_goal": 300, "libero_10": 520, "libero_90": 400}
 OFFICIAL_SUITES = ("libero_spatial", "libero_object", "libero_goal", "libero_10")
 START_STATES_PER_TASK = 50
 
 
 def package_root() -> Path:
+    """The installed package's folder of task definitions and start states."""
     require_extra("libero", "libero")
     spec = find_spec("libero")
     assert spec and spec.submodule_search_locations
@@ -52,6 +53,7 @@ class _ArrayUnpickler(pickle.Unpickler):
 
 
 def read_start_states(path: Path) -> np.ndarray:
+    """Flattened simulator states, one a row, read without torch and without running the file's code."""
     with zipfile.ZipFile(path) as file:
         (name,) = (name for name in file.namelist() if name.endswith("data.pkl"))
         return np.atleast_2d(_ArrayUnpickler(io.BytesIO(file.read(name))).load())
@@ -59,15 +61,19 @@ def read_start_states(path: Path) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Task:
+    """One of LIBERO's tasks."""
+
     suite: str
     name: str
 
     @property
     def instruction(self) -> str:
+        """Its name in words, without the scene's prefix."""
         return re.sub(r"^[A-Z_]+SCENE\d+_", "", self.name).replace("_", " ")
 
     @property
     def definition(self) -> Path:
+        """Its BDDL file."""
         return package_root() / "bddl_files" / self.suite / f"{self.name}.bddl"
 
     def start_states(self) -> np.ndarray:

@@ -12,6 +12,8 @@ CLEARANCE = 0.065  # at which the fingers, or what they hold, pass over any obje
 
 
 class Demonstrator:
+    """The operator of one episode, whose habits are drawn from `random`."""
+
     def __init__(self, random: np.random.Generator) -> None:
         self._random = random
         self._pace, self._gain = random.uniform(0.6, 0.95), random.uniform(0.4, 0.55)
@@ -59,6 +61,7 @@ class Demonstrator:
         return 0.3 * move if waiting_for_the_fingers else move
 
     def act(self, world: World) -> np.ndarray:
+        """The next action, of shape (5,), each number from -1 to 1."""
         self._finished = self._finished or world.succeeded()
         move = np.array([0, 0, self._pace / 2, 0]) if self._finished else self._move(world)
         self._waver = 0.6 * self._waver + self._random.normal(0, 0.02 + 0.05 * np.linalg.norm(move[:3]), 4)

@@ -51,6 +51,7 @@ class TabletopEnv(gymnasium.Env):
         }
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        """Starts an episode. The info names its task and its shift."""
         super().reset(seed=seed)
         random = self.np_random
         task, level = tasks.TASKS[random.choice(self._tasks)], self._level or int(random.integers(1, LEVELS + 1))
@@ -59,6 +60,7 @@ class TabletopEnv(gymnasium.Env):
         return self._observe(), {"task": task.name, "is_success": False} | self._episode.details
 
     def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """Takes an action of shape (5,), each number from -1 to 1."""
         if np.shape(action) != self.action_space.shape or not np.isfinite(action).all():
             raise RobolitError(f"An action is five finite numbers ({', '.join(tasks.ACTION_NAMES)}), not {action!r}.")
         success = self.simulation.step(action)
@@ -66,4 +68,5 @@ class TabletopEnv(gymnasium.Env):
         return self._observe(), float(success), success, self._steps >= tasks.MAX_STEPS, {"is_success": success}
 
     def render(self) -> Any:
+        """The front camera's image, if there is a render mode."""
         return self.simulation.video_frame() if self.render_mode else None

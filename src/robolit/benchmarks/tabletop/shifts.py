@@ -38,10 +38,12 @@ _DRAW = COMMON_DRAWS | {"background": _background, "robot": _robot, "layout": _l
 
 
 def clean_episode(task: tasks.Task, index: int = 0) -> Episode:
+    """An episode with no shift."""
     return Episode(tasks.NAME, task.name, CLEAN, index, task.instruction, tasks.MAX_STEPS, scene=tasks.NAME)
 
 
 def make_episode(task: tasks.Task, axis: str, index: int, level: int, random: np.random.Generator) -> Episode:
+    """An episode whose shift, of a level from 1 to 5, is drawn from `random`."""
     episode = replace(clean_episode(task, index), axis=axis)
     if axis == CLEAN:
         return episode

@@ -28,10 +28,13 @@ def in_front_camera(points: np.ndarray) -> np.ndarray:
 
 
 class TabletopSimulation:
+    """The tabletop's `Simulation`, drawn at `size` pixels square."""
+
     def __init__(self, size: int) -> None:
         self.size = size
 
     def reset(self, episode: Episode, seed: int) -> None:
+        """Draws the layout and the start from the seed, and applies the episode's shift."""
         shifts: dict[str, Any] = {axis: {} for axis in AXES} | {episode.axis: episode.details.get("shift", {})}
         task, random = tasks.TASKS[episode.task], np.random.default_rng(seed)
         start = draw_start(random, **shifts["robot"])
@@ -45,11 +48,13 @@ class TabletopSimulation:
         self._noise, self._seed, self._steps = shifts["noise"], seed, 0
 
     def step(self, action: np.ndarray) -> bool:
+        """As `World.step`. Returns whether the task has succeeded."""
         self.world.step(action)
         self._steps += 1
         return self.world.succeeded()
 
     def state(self) -> np.ndarray:
+        """As `World.state`."""
         return self.world.state()
 
     def _draw(self, camera: str, size: int) -> np.ndarray:
@@ -60,10 +65,12 @@ class TabletopSimulation:
         return corrupt(image, random=random, **self._noise)
 
     def images(self, cameras: Iterable[str]) -> dict[str, np.ndarray]:
+        """By camera, RGB bytes of shape (size, size, 3)."""
         return {camera: self._draw(camera, self.size) for camera in cameras}
 
     def video_frame(self) -> np.ndarray:
+        """The front camera's image, large enough to watch."""
         return self._draw("front", max(self.size, FILM_SIZE))
 
     def close(self) -> None:
-        pass
+        """There is nothing to free."""

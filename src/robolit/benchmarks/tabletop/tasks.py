@@ -15,11 +15,13 @@ RENDER = "raycast"
 CAMERAS = ("front", "wrist")
 STATE_NAMES = ("x", "y", "z", "yaw", "opening")
 ACTION_NAMES = ("dx", "dy", "dz", "dyaw", "gripper")
-ROBOT = Robot("the tabletop", NAME, FPS, CAMERAS, STATE_NAMES, ACTION_NAMES)
+ROBOT = Robot("the tabletop", FPS, CAMERAS, STATE_NAMES, ACTION_NAMES, NAME)
 
 
 @dataclass(frozen=True)
 class Thing:
+    """An object or a plate, as one MuJoCo primitive."""
+
     shape: str
     size: tuple[float, ...]  # as MuJoCo counts it: radii and half lengths, the height last
     colour: tuple[float, float, float]
@@ -49,15 +51,19 @@ THINGS = OBJECTS | PLATES | DISTRACTORS
 
 @dataclass(frozen=True)
 class Task:
+    """To put one of OBJECTS on one of PLATES."""
+
     item: str
     plate: str
 
     @property
     def instruction(self) -> str:
+        """The task in words."""
         return f"put the {self.item} on the {self.plate}"
 
     @property
     def name(self) -> str:
+        """The task as results name it."""
         return self.instruction.replace(" ", "_")
 
 

@@ -17,6 +17,8 @@ PATTERNS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
 
 @dataclass(frozen=True)
 class Paint:
+    """One of PATTERNS, at a scale of `metres`."""
+
     pattern: str
     metres: float
     colours: list[list[float]]  # the two that it blends

@@ -87,9 +87,11 @@ class World:
         mujoco.mj_forward(self.model, self.data)
 
     def state(self) -> np.ndarray:
+        """Shape (5,): the hand's position in metres, its yaw in radians, and the fingers' opening in metres."""
         return np.append(self.data.qpos[:4], self.data.qpos[4:6].sum()).astype(np.float32)
 
     def position(self, name: str) -> np.ndarray:
+        """A thing's centre, of shape (3,), in metres."""
         return self.data.body(name).xpos
 
     def touching(self) -> set[str]:
