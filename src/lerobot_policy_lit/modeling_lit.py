@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 from lerobot.policies.pretrained import PreTrainedPolicy
 from lerobot.policies.rtc.modeling_rtc import RTCProcessor
@@ -12,23 +13,31 @@ from torch import Tensor
 
 import robolit
 from lerobot_policy_lit.configuration_lit import LitConfig, refuse_training
+from lerobot_policy_lit.launch import consent, require_fitting_launch
+from robolit.deploy.safety import Guard
 from robolit.errors import RobolitError
 from robolit.hub import folder_or_download
-from robolit.method import Observation
+from robolit.method import Guidance, Observation
 from robolit.policy.lerobot_files import IMAGES, STATE
 
 
 class LitPolicy(PreTrainedPolicy):
+    """The policy type `lit`. Its actions keep to the demonstrations' limits, unless `config.limit_scale` lifts them."""
+
     config_class = LitConfig
     name = "lit"
 
-    def __init__(self, config: LitConfig, **_: Any) -> None:
-        """Always with the checkpoint's weights, checked as `robolit.load` checks them."""
+    def __init__(self, config: LitConfig, weights: str | Path | None = None, **_: Any) -> None:
+        """Always with a checkpoint's weights, checked as `robolit.load` checks them. Default: `config`'s own."""
         super().__init__(config)
-        if not config.pretrained_path:
+        if not (sources := [Path(source) for source in (config.pretrained_path, weights) if source]):
             refuse_training()
-        folder = folder_or_download(Path(config.pretrained_path).as_posix(), "model", config.pretrained_revision)
-        self._trained = robolit.load(folder, device=config.device)
+        folders = {x: folder_or_download(x.as_posix(), "model", config.pretrained_revision) for x in set(sources)}
+        config.pretrained_path = sources[-1]
+        trusted, scale = consent(config, map(Path, folders.values()))
+        self._trained = robolit.load(folders[sources[-1]], device=config.device, trust_code=trusted)
+        self._guard = Guard.of(self._trained, scale)
+        require_fitting_launch(self._guard)
         self._trained.require_cameras_left(config.absent_cameras)
         self.model = self._trained.model
         self.eval()
@@ -38,17 +47,23 @@ class LitPolicy(PreTrainedPolicy):
     def from_pretrained(
         cls, pretrained_name_or_path: str | Path, *, config: LitConfig | None = None, **options: Any
     ) -> "LitPolicy":
+        """From a checkpoint's folder or Hub id. `trust_code` and `limit_scale` may be given as options."""
         config = config or LitConfig.from_pretrained(pretrained_name_or_path, revision=options.get("revision"))
-        config.pretrained_path = Path(pretrained_name_or_path)
-        return cls(config)
+        for name in {"trust_code", "limit_scale"} & options.keys():
+            setattr(config, name, options[name])
+        return cls(config, pretrained_name_or_path)
 
     def _save_pretrained(self, save_directory: Path) -> None:
         self._trained.checkpoint.copy_to(save_directory)
 
     def reset(self) -> None:
+        """Begins an episode."""
         self._action_queue: deque[Tensor] = deque()
+        self._sent: np.ndarray | None = None
+        self._admitted = False
 
     def supports_rtc(self) -> bool:
+        """Real-time chunking guides the flow's sampling."""
         return True
 
     def _observation(self, batch: dict[str, Any]) -> Observation:
@@ -63,7 +78,25 @@ class LitPolicy(PreTrainedPolicy):
             present[name] = torch.full((len(state),), not absent, device=state.device)
         return Observation(state, [task] * len(state) if isinstance(task, str) else list(task), images, present)
 
+    def _state(self, batch: dict[str, Any]) -> np.ndarray:
+        """In the robot's units. An episode's first must look like the policy's."""
+        states = self._trained.card.state_range.restore(batch[STATE].float().cpu().numpy())
+        if not self._admitted:
+            for state in states.round(4):
+                self._guard.require_state(state)
+            self._admitted = True
+        return states
+
+    def _in_units(self, actions: Tensor) -> np.ndarray:
+        return self._trained.card.action_range.restore(actions.detach().float().cpu().numpy())
+
+    def _normalized(self, actions: np.ndarray, like: Tensor) -> Tensor:
+        return torch.from_numpy(self._trained.card.action_range.normalize(actions)).to(like)
+
     @torch.no_grad()
+    def _sample(self, batch: dict[str, Any], guidance: Guidance | None = None) -> Tensor:
+        return self._trained.sample(self._observation(batch), [None] * len(batch[STATE]), guidance)
+
     def predict_action_chunk(
         self,
         batch: dict[str, Any],
@@ -72,23 +105,33 @@ class LitPolicy(PreTrainedPolicy):
         execution_horizon: int | None = None,
         **_: Any,
     ) -> Tensor:
-        """With real-time chunking, LeRobot's guidance draws the chunk's start towards what is left of the last."""
-        rtc = self.config.rtc_config
+        """Normalised actions (batch, horizon, action size), within the limits of motion.
+
+        With real-time chunking, LeRobot's guidance draws the chunk's start towards what is left of the last, and the
+        limits go on from the `inference_delay` actions of it that are executed meanwhile.
+        """
+        rtc, state, left = self.config.rtc_config, self._state(batch), prev_chunk_left_over
 
         def guidance(noisy: Tensor, level: float, expert: Callable[[Tensor], Tensor]) -> Tensor:
-            step = RTCProcessor(rtc).denoise_step
-            return step(noisy, prev_chunk_left_over, inference_delay, level, expert, execution_horizon)
+            return RTCProcessor(rtc).denoise_step(noisy, left, inference_delay, level, expert, execution_horizon)
 
-        guided = rtc and rtc.enabled and prev_chunk_left_over is not None
-        return self._trained.sample(self._observation(batch), [None] * len(batch[STATE]), guidance if guided else None)
+        chunk = self._sample(batch, guidance if rtc and rtc.enabled and left is not None else None)
+        under_way = None if left is None else self._in_units(left[..., : max(inference_delay, 1), :])
+        return self._normalized(self._guard.chunk(self._in_units(chunk), state, under_way), chunk)
 
     def select_action(self, batch: dict[str, Any], **_: Any) -> Tensor:
+        """The next normalised action (batch, action size), limited against the last one and the present state."""
+        state = self._state(batch)
         if not self._action_queue:
-            self._action_queue.extend(self.predict_action_chunk(batch)[:, : self.config.n_action_steps].unbind(1))
-        return self._action_queue.popleft()
+            self._action_queue.extend(self._sample(batch)[:, : self.config.n_action_steps].unbind(1))
+        wanted = self._action_queue.popleft()
+        self._sent = self._guard.action(self._in_units(wanted), state, self._sent)
+        return self._normalized(self._sent, wanted)
 
     def forward(self, *_: Any, **__: Any) -> NoReturn:
+        """Refuses: only `robolit train` trains it."""
         refuse_training()
 
     def get_optim_params(self) -> NoReturn:
+        """Refuses: only `robolit train` trains it."""
         refuse_training()

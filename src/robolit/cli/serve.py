@@ -28,9 +28,14 @@ class Options:
     """The step of the run's checkpoint. Default: the latest."""
     device: str | None = None
     """Default: a GPU if there is one."""
+    limit_scale: float = 1.0
+    """A multiple of the demonstrations' largest step, and of their lead over the state. inf lifts every limit."""
+    trust_code: bool = False
+    """Let the checkpoint import the outside code that it names."""
 
 
 def main(arguments: list[str]) -> None:
+    """Runs `robolit serve`."""
     options = vars(parse(Options, "serve", arguments))
     with robolit.serve(**options) as server, suppress(KeyboardInterrupt):
         print(f"Serving on {server.url}", flush=True)

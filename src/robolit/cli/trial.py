@@ -55,6 +55,7 @@ def _robot(arguments: list[str]) -> Any:
 
 
 def main(arguments: list[str]) -> None:
+    """Runs `robolit trial`. The `--robot.*` options go to LeRobot's parser."""
     ours, theirs = _split(arguments)
     options = asdict(parse(Options, "trial", ours))
     as_json = options.pop("json")

@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 @dataclass(frozen=True, kw_only=True)
 class DataOptions:
+    """Which of a dataset's features are used, and how its goal is found."""
+
     cameras: tuple[str, ...] = ()
     """Use only these. Default: every colour camera."""
     state: tuple[str, ...] = ()
@@ -24,7 +26,7 @@ class DataOptions:
     gripper: tuple[str, ...] = ()
     """What joins the pose in the goal, as FEATURE or FEATURE[6:7]. Default: channels named like a gripper."""
     units: Literal["radians", "degrees", "normalized"] | None = None
-    """Of the pose's angles, or of the joints. normalized is LeRobot's -100 to 100, and needs --calibration."""
+    """Of the pose's angles, or of the joints. normalized is LeRobot's -100 to 100. Default: what the numbers show."""
     urdf: Path | None = None
     """Compute the pose from the joints, with this robot's kinematics."""
     calibration: tuple[Path, ...] = ()
@@ -33,3 +35,5 @@ class DataOptions:
     """Where names differ: the URDF's joint for each of the state's channels."""
     tip: tuple[str, ...] = ()
     """The URDF's link whose pose is wanted. Default: the end of the arm."""
+    locked: tuple[str, ...] = ()
+    """The URDF's joints that stood still and were not recorded, as JOINT for zero, or JOINT=RADIANS (or metres)."""

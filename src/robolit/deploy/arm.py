@@ -1,27 +1,34 @@
 """A LeRobot robot under a policy: held to what the demonstrations did, and never let go of."""
 
 import copy
+import inspect
+import os
+import signal
+import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import fields, is_dataclass, replace
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from robolit.data.limits import Limits
+from robolit.deploy.safety import limited, parts_of
 from robolit.errors import RobolitError
+from robolit.progress import note
 
 TORQUE = "disable_torque_on_disconnect"
 HOMING_SECONDS = 3
+STOP_SIGNALS = [x for x in signal.Signals if x.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK")]
 
 
 def keep_torque(config: Any) -> bool:
     """Sets a robot's configuration, and its arms', to keep torque on disconnecting. False if it has no such choice."""
-    if hasattr(config, TORQUE):
-        setattr(config, TORQUE, False)
-    inner = [keep_torque(part) for field in fields(config) if is_dataclass(part := getattr(config, field.name))]
-    return hasattr(config, TORQUE) or any(inner)
+    parts = [part for part in parts_of(config) if hasattr(part, TORQUE)]
+    for part in parts:
+        setattr(part, TORQUE, False)
+    return bool(parts)
 
 
 def channels(names: Iterable[str], offered: Collection[str], kind: str) -> list[str]:
@@ -35,19 +42,53 @@ def channels(names: Iterable[str], offered: Collection[str], kind: str) -> list[
     return keys
 
 
-def limited(limits: Limits, wanted: np.ndarray, previous: np.ndarray, measured: np.ndarray, scale: float) -> np.ndarray:
-    """`previous` and `measured` are NaN where unknown. The bound on one step comes last, so that it always holds."""
-    action = np.clip(wanted, limits.low, limits.high)
-    for centre, reach in ((measured, limits.lead), (previous, limits.step)):
-        allowed = scale * np.array(reach, dtype=float)
-        action = np.fmin(np.fmax(action, centre - allowed), centre + allowed)
-    return action
+class _Signals:
+    """Every signal that would end the process interrupts it as Ctrl-C does, but only until the robot is stopping."""
+
+    def __init__(self) -> None:
+        self.stopping, self.later = False, list[int]()
+
+    def _handle(self, number: int, _: Any) -> None:
+        if self.stopping:
+            self.later.append(number)
+        else:
+            self.stopping = True
+            raise KeyboardInterrupt
+
+    def __enter__(self) -> "_Signals":
+        allowed = threading.current_thread() is threading.main_thread()
+        self.before = {number: signal.signal(number, self._handle) for number in STOP_SIGNALS if allowed}
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        for number, handler in self.before.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+def _await_support(confirm: Callable[[str], None], signals: _Signals) -> None:
+    """Returns when the arm may go limp. Ending the process would drop it too, so with nobody to ask, it waits."""
+    message = "The arm is holding its pose. It may go limp when disconnected: support it."
+    while True:
+        try:
+            return confirm(message)
+        except KeyboardInterrupt:  # A second Ctrl-C must not drop it.
+            continue
+        except (RobolitError, OSError):  # The terminal is gone.
+            if not signals.before:
+                raise
+            break
+    signals.later.clear()
+    with suppress(OSError):
+        note(f"{message} Then run `kill {os.getpid()}`.")
+    while signal.SIGTERM not in signals.later:
+        time.sleep(0.1)
 
 
 class Arm:
     """Any LeRobot robot, with one arm or more. Its actions are arrays in the order of `names`."""
 
     def __init__(self, config: Any, names: Sequence[str], fps: float) -> None:
+        """Makes the robot of a `RobotConfig`, to be moved at `fps` Hz. It is not connected yet."""
         from lerobot.robots import make_robot_from_config
 
         self._keeps_torque = keep_torque(config := copy.deepcopy(config))
@@ -66,6 +107,7 @@ class Arm:
         self._sent = self._measured = np.full(len(names), np.nan)
 
     def observe(self) -> dict[str, Any]:
+        """The robot's channels and images, by its own keys."""
         observation = self.robot.get_observation()
         measured = np.array([observation.get(key, np.nan) for key in self._keys], dtype=float)
         if not np.isfinite(measured[self._is_position]).all():
@@ -116,21 +158,22 @@ class Arm:
 
     @contextmanager
     def connected(self, confirm: Callable[[str], None]) -> Iterator[None]:
-        """However the block ends, the robot stops. It is disconnected only when that cannot make it fall."""
+        """However the block ends, also by a signal, the robot stops. It is disconnected only when it cannot fall."""
         confirm("Connecting can switch torque off for a moment, and the arm then goes to its start. Let it rest.")
-        self.robot.connect(calibrate=False)  # A new calibration would change what the policy's numbers mean.
-        try:
-            if not self.robot.is_calibrated:
-                raise RobolitError("The robot's motors do not match its calibration file. Run `lerobot-calibrate`.")
-            yield
-        finally:
+        # A new calibration would change what the policy's numbers mean. A remote robot's client has no such choice.
+        takes = inspect.signature(self.robot.connect).parameters
+        options = {"calibrate": False} if takes else {}
+        with _Signals() as signals:
+            self.robot.connect(**options)
             try:
-                self.hold()
+                if not self.robot.is_calibrated:
+                    raise RobolitError("The robot's motors do not match its calibration file. Run `lerobot-calibrate`.")
+                yield
             finally:
-                while not self._keeps_torque:
-                    try:
-                        confirm("The arm is holding its pose. It may go limp when disconnected: support it.")
-                        break
-                    except KeyboardInterrupt:  # A second Ctrl-C must not drop it.
-                        continue
-                self.robot.disconnect()
+                signals.stopping = True
+                try:
+                    self.hold()
+                finally:
+                    if not self._keeps_torque:
+                        _await_support(confirm, signals)
+                    self.robot.disconnect()

@@ -6,6 +6,8 @@ from pathlib import Path
 
 @dataclass(frozen=True, kw_only=True)
 class TrialConfig:
+    """What a trial is made of, apart from its policies and its robot."""
+
     out: Path
     """The results folder. The same command resumes it."""
     tasks: tuple[str, ...]
@@ -19,6 +21,8 @@ class TrialConfig:
     absent: tuple[str, ...] = ()
     """Cameras that the policies must do without."""
     limit_scale: float = 1.0
-    """A multiple of the largest step, and the largest gap between command and state, in the demonstrations."""
+    """A multiple of the demonstrations' largest step, and of their lead over the state. inf lifts every limit."""
+    trust_code: bool = False
+    """Let the checkpoints import the outside code that they name."""
     device: str | None = None
     """Default: a GPU if there is one."""

@@ -1,6 +1,7 @@
 """Whoever sets up a trial's scenes and judges its attempts. Nothing that reaches them tells the policies apart."""
 
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from queue import SimpleQueue
 from threading import Thread
@@ -16,6 +17,8 @@ MARKS = {"s": True, "f": False, "r": None}
 
 @dataclass(frozen=True)
 class Attempt:
+    """One policy's turn at one scene: the `number`-th of `total`, counted from 1."""
+
     number: int
     total: int
     task: str
@@ -25,6 +28,8 @@ class Attempt:
 
 
 class Operator(Protocol):
+    """What a trial asks of whoever runs it. `robolit.trial` takes any object with these methods."""
+
     def confirm(self, message: str) -> None:
         """Returns when what the message asks has been done."""
 
@@ -39,6 +44,8 @@ class Operator(Protocol):
 
 
 class Terminal:
+    """A person at the keyboard."""
+
     def __init__(self) -> None:
         self._lines: SimpleQueue[str | None] = SimpleQueue()
         self._ended = False
@@ -46,11 +53,11 @@ class Terminal:
 
     def _listen(self) -> None:
         # Unbuffered: Python aborts at exit if a thread holds the buffer's lock.
-        with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as keyboard:
+        with suppress(OSError), open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as keyboard:
             while (line := keyboard.readline()) or keyboard.isatty():  # Ctrl-D must not leave an arm unattended.
                 if line:
                     self._lines.put(line.decode(errors="replace").strip().lower())
-        self._lines.put(None)
+        self._lines.put(None)  # Also when the terminal was closed.
 
     def _next(self) -> str:
         if self._ended or (line := self._lines.get()) is None:
@@ -65,18 +72,22 @@ class Terminal:
         return self._next()
 
     def confirm(self, message: str) -> None:
+        """Shows the message, and waits for Enter."""
         self._ask(f"{message} Then press Enter.")
 
     def prepare(self, attempt: Attempt) -> None:
+        """Says which scene to set, and waits for Enter."""
         condition = "as trained" if attempt.condition == CLEAN else attempt.condition
         scene = "Arrange a new scene, and note where things are." if attempt.new_scene else "Restore the last scene."
         note(f"\nAttempt {attempt.number} of {attempt.total}: {printable(attempt.task)} ({printable(condition)})")
         self._ask(f"{scene} Enter starts the robot, and Enter again stops it.")
 
     def wants_stop(self) -> bool:
+        """Whether Enter was pressed. Raises if the input has ended."""
         return not self._lines.empty() and self._next() is not None
 
     def mark(self) -> bool | None:
+        """Asks for success, failure or a repeat."""
         while True:
             answer = self._ask("Type s for success, f for failure, or r to repeat. The arm then goes to its start.")
             if answer in MARKS:
@@ -93,11 +104,14 @@ class Simulated:
         """Nothing can fall."""
 
     def prepare(self, attempt: Attempt) -> None:
+        """Arranges the attempt's scene."""
         note(f"Attempt {attempt.number} of {attempt.total}")
         self.robot.arrange(attempt.task, attempt.condition, attempt.scene)
 
     def wants_stop(self) -> bool:
+        """Whether the task is done."""
         return self.robot.succeeded
 
     def mark(self) -> bool:
+        """Whether the task was done."""
         return self.robot.succeeded

@@ -14,6 +14,7 @@ from pathlib import Path
 from threading import Thread
 from typing import Any
 
+from robolit.deploy.safety import Guard
 from robolit.errors import RobolitError, require_extra, unknown
 from robolit.policy.trained import TrainedPolicy, load
 from robolit.progress import note
@@ -28,15 +29,18 @@ MAX_RECEIVED_MB = 128
 
 @dataclass(frozen=True)
 class Server:
+    """Where a policy is being served."""
+
     url: str
     port: int
 
 
 class _Service:
     def __init__(
-        self, policy: TrainedPolicy, absent: Sequence[str], rename: Mapping[str, str], prompt: str | None
+        self, policy: TrainedPolicy, guard: Guard, absent: Sequence[str], rename: Mapping[str, str], prompt: str | None
     ) -> None:
         self._policy, self._absent, self._rename, self._prompt = policy, dict.fromkeys(absent), rename, prompt
+        self._guard = guard
         for name in set(rename.values()) - {*policy.card.cameras, "state"}:
             raise unknown("camera", name, policy.card.cameras)
         # One thread for all clients: each thread that calls torch keeps a pool of its own.
@@ -44,15 +48,20 @@ class _Service:
         self.worker.submit(policy.warm_up, absent).result()
 
     def _metadata(self) -> dict[str, Any]:
+        from robolit.deploy import openpi
+
         card = self._policy.card
         return {
             "cameras": {name: card.cameras[name] for name in self._policy.cameras if name not in self._absent},
             "state": card.state_names,
             "action": card.limits.names if card.limits else None,
             **{name: getattr(card, name) for name in ("horizon", "execute_steps", "fps")},
+            "units": " or ".join(self._guard.limits.units or []) or None,
+            "limit_scale": self._guard.scale,
+            "max_prompt_characters": openpi.MAX_TEXT,
         }
 
-    def _answer(self, message: bytes | str) -> bytes | str:
+    def _answer(self, message: bytes | str, first: bool) -> bytes | str:
         """Text, to an openpi client, is an error."""
         from robolit.deploy import openpi
 
@@ -62,9 +71,12 @@ class _Service:
             query = openpi.read_query(message, self._rename, self._prompt)
             query, start = replace(query, images={**query.images, **self._absent}), time.perf_counter()
             (actions,) = self.worker.submit(self._policy.predict_batch, [query]).result()
+            if first:
+                self._guard.require_state(query.state)
+            actions = self._guard.chunk(actions, query.state)
             return openpi.pack({"actions": actions, "server_timing": {"infer_ms": 1e3 * (time.perf_counter() - start)}})
         except Exception as error:  # Whatever one request does, the robot's next one is answered.
-            reason = printable(str(error) if isinstance(error, RobolitError) else repr(error))[:1000]
+            reason = printable((str(error) if isinstance(error, RobolitError) else repr(error))[:1000])
             note(f"Refused a request: {reason}")
             return reason
 
@@ -75,8 +87,10 @@ class _Service:
 
         with suppress(ConnectionClosed):
             connection.send(openpi.pack(self._metadata()))
+            first = True
             for message in connection:
-                connection.send(self._answer(message))
+                connection.send(answer := self._answer(message, first))
+                first = first and isinstance(answer, str)
 
 
 def _address(bind: str, port: int, token: str | None) -> tuple[socket.AddressFamily, str]:
@@ -105,14 +119,34 @@ def serve(
     prompt: str | None = None,
     checkpoint: int | None = None,
     device: str | None = None,
+    limit_scale: float = 1.0,
+    trust_code: bool = False,
 ) -> Iterator[Server]:
-    """Serves while the `with` block lasts. The token defaults to ROBOLIT_TOKEN, and port 0 takes a free one."""
+    """Serves while the `with` block lasts.
+
+    Args:
+        run: A run, a checkpoint's folder, or a Hub id.
+        bind: The IP address to listen on. Any but loopback needs a token.
+        port: 0 takes a free one.
+        token: The secret that clients give as `api_key`. Default: ROBOLIT_TOKEN.
+        absent: Cameras that the policy must do without.
+        rename: The policy's name for each camera that clients call otherwise.
+        prompt: The instruction, for requests that carry none.
+        checkpoint: The step of the run's checkpoint. Default: the latest.
+        device: Default: a GPU if there is one.
+        limit_scale: A multiple of the demonstrations' largest step and lead. `math.inf` lifts every limit.
+        trust_code: Lets the checkpoint import the outside code that it names.
+    """
     require_extra("serve", "websockets", "msgpack")
     from websockets.sync import server as websockets
 
+    from robolit.deploy import openpi
+
     token = token or os.environ.get(TOKEN)
     family, host = _address(bind, port, token)
-    service = _Service(load(run, checkpoint=checkpoint, device=device), absent, rename or {}, prompt)
+    openpi.require_short("--prompt", prompt or "")
+    policy = load(run, checkpoint=checkpoint, device=device, trust_code=trust_code)
+    service = _Service(policy, Guard.of(policy, limit_scale), absent, rename or {}, prompt)
 
     def admit(connection: Any, request: Any) -> Any:
         given = ",".join(request.headers.get_all("Authorization")).encode(errors="replace")

@@ -46,7 +46,7 @@ class Job:
             *(f"Warning: {warning}" for warning in found.findings.warnings),
             f"The goal is {found.goal.description}.",
         ]
-        card, stage1 = make_card(config, size, samples), None
+        card, stage1 = make_card(config, size, samples, found.goal.units), None
         if config.match_parameters:
             card = matched_to_lit(card)
         if config.from_stage1:

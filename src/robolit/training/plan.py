@@ -134,7 +134,7 @@ def horizon_for(config: TrainConfig, dataset: Dataset) -> int:
     return config.horizon or max(1, round(size_for(config, dataset).horizon_seconds * dataset.fps))
 
 
-def make_card(config: TrainConfig, size: Size, samples: Samples) -> PolicyCard:
+def make_card(config: TrainConfig, size: Size, samples: Samples, units: list[str] | None = None) -> PolicyCard:
     dataset = samples.dataset
     try:
         interface = replace(size.interface, **_changed("interface size", asdict(size.interface), config.interface))
@@ -163,7 +163,7 @@ def make_card(config: TrainConfig, size: Size, samples: Samples) -> PolicyCard:
         lora_rank=config.lora_rank,
         goal_names=tuple(samples.goal_names),
         goal_range=samples.goal_range,
-        limits=Limits.of(dataset),
+        limits=Limits.of(dataset, units),
     )
 
 

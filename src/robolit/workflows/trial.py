@@ -1,6 +1,7 @@
 """A blind, randomised, paired comparison of policies on a LeRobot robot."""
 
 import itertools
+import math
 import random
 import secrets
 import time
@@ -15,6 +16,7 @@ import numpy as np
 from robolit.deploy.arm import Arm, channels
 from robolit.deploy.config import TrialConfig
 from robolit.deploy.operator import Attempt, Operator, Simulated, Terminal
+from robolit.deploy.safety import Guard
 from robolit.errors import RobolitError, require_at_least
 from robolit.evaluation.contract import CLEAN
 from robolit.evaluation.results import EPISODES, FORMAT_VERSION, MANIFEST
@@ -51,13 +53,15 @@ def _distinct(kind: str, names: Sequence[str]) -> list[str]:
     return names
 
 
-def _load(runs: Sequence[str | Path], device: str | None) -> list[TrainedPolicy]:
-    policies = [load(run, device=device) for run in runs]
+def _load(runs: Sequence[str | Path], config: TrialConfig) -> list[TrainedPolicy]:
+    policies = [load(run, device=config.device, trust_code=config.trust_code) for run in runs]
     if len({identity_of(policy)["id"] for policy in policies}) < max(len(runs), 2):
         raise RobolitError("A trial needs two or more policies, all different.")
     for run, policy in zip(runs, policies, strict=True):
         if (policy.card.fps, policy.limits.names) != (policies[0].card.fps, policies[0].limits.names):
             raise RobolitError(f"{run} and {runs[0]} differ in their rate or their actions, so no robot suits both.")
+    if (units := [set(x.limits.units) for x in policies if x.limits.units]) and not set.intersection(*units):
+        raise RobolitError("The policies' joints are in different units, so no robot suits them all.")
     return policies
 
 
@@ -123,19 +127,28 @@ def _open_logs(out: Path, identity: dict[str, Any], planned: int) -> list[Path]:
 def trial(
     runs: Sequence[str | Path], out: str | Path, *, robot: Any, operator: Operator | None = None, **options: Any
 ) -> Path:
-    """Runs or resumes a trial on a LeRobot `RobotConfig`. The options are the fields of `TrialConfig`."""
-    from robolit.deploy.tabletop_robot import TabletopRobot
+    """Runs or resumes a trial, and returns its folder, for `compare`.
 
+    Args:
+        runs: Two or more runs, checkpoint folders or Hub ids.
+        out: The results folder.
+        robot: A LeRobot `RobotConfig`. It is refused, before it moves, if its channels or units are not the policies'.
+        operator: Sets the scenes and marks the attempts. Default: a person at the terminal.
+        **options: The fields of `TrialConfig`.
+    """
     check_types(config := TrialConfig(out=Path(out).expanduser(), **options))
     require_at_least(1, episodes=config.episodes)
-    require_at_least(0.01, seconds=config.seconds, limit_scale=config.limit_scale)
+    require_at_least(0.01, seconds=config.seconds)
     tasks = _distinct("tasks", config.tasks)
     axes = _distinct("conditions", [AXIS_OF.get(spelling(x.replace("-", " ")), x) for x in config.conditions])
     if (planned := len(tasks) * len(axes) * config.episodes) * len(runs) > MAX_ATTEMPTS:
         raise RobolitError(f"A trial may have at most {MAX_ATTEMPTS:,} attempts. Lower --episodes.")
-    policies = _load(runs, config.device)
+    policies = _load(runs, config)
+    guards = [Guard.of(policy, config.limit_scale) for policy in policies]
+    for guard in guards:
+        guard.require_robot(robot)
     arm = Arm(robot, policies[0].limits.names, policies[0].card.fps)
-    if isinstance(arm.robot, TabletopRobot):
+    if robot.type == "tabletop":
         arm.period, operator = 0, operator or Simulated(arm.robot)
         for task, axis in itertools.product(tasks, axes):
             arm.robot.arrange(task, axis, 0)
@@ -144,7 +157,8 @@ def trial(
         session.admit(policy)
 
     protocol = {"benchmark": "trial", "robot": robot.type, "execute_steps": session.execute_steps}
-    protocol |= {name: getattr(config, name) for name in ("seconds", "absent", "limit_scale")}
+    protocol |= {name: getattr(config, name) for name in ("seconds", "absent")}
+    protocol["limit_scale"] = config.limit_scale if config.limit_scale < math.inf else None  # JSON has no infinity.
     # Two seeds of one recipe are rivals here, not repeats.
     rivals = [found | {"family": found["id"]} for found in map(identity_of, policies)]
     identity = {"format_version": FORMAT_VERSION, "protocol": protocol, "policies": rivals}
@@ -155,6 +169,9 @@ def trial(
         order = schedule(tasks, axes, config.episodes, len(policies), read_json(config.out / TRIAL)["order_seed"])
         if remaining := [(index, attempt) for index, attempt in order if attempt.number not in done]:
             with arm.connected(session.operator.confirm):
+                seen = arm.observe()
+                for guard in guards:
+                    guard.require_state([seen[key] for key in channels(guard.state_names, seen, "state")])
                 arm.go_home(policies[0].limits)
                 for index, attempt in remaining:
                     marked = False

@@ -12,6 +12,7 @@ EVENTS = []  # each action sent, as a list, and then "held" or "fell"
 @RobotConfig.register_subclass("test_limp")
 @dataclass(kw_only=True)
 class LimpConfig(RobotConfig):
+    use_degrees: bool = True
     camera_fails: bool = False  # as soon as the wheel turns
 
 

@@ -1,4 +1,5 @@
 import json
+import math
 import os
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from websockets.sync.client import connect
 import robolit
 from robolit import RobolitError
 from robolit.deploy import openpi
+from robolit.deploy.safety import Guard
 
 TOKEN = "a-token-for-the-tests"
 FRONT = np.arange(32 * 48 * 3).astype("uint8").reshape(32, 48, 3)
@@ -23,7 +25,7 @@ REQUEST = {"images": IMAGES, "state": STATE, "prompt": "lift the cube", "seed": 
 
 @pytest.fixture(scope="module")
 def server(toy_run):
-    with robolit.serve(toy_run, port=0, token=TOKEN, rename={"wrist_image": "wrist"}) as started:
+    with robolit.serve(toy_run, port=0, token=TOKEN, rename={"wrist_image": "wrist"}, limit_scale=math.inf) as started:
         yield started
 
 
@@ -52,6 +54,7 @@ def test_the_real_openpi_client_gets_the_actions_of_predict(server, policy):
         subprocess.check_output(command, env=os.environ | {"no_proxy": os.environ.get("no_proxy", "") + ",127.0.0.1"})
     )
     assert np.array_equal(found["chunks"], [policy.predict(IMAGES, STATE, "lift the cube", seed=5)] * 2)
+    assert (found["metadata"]["fps"], found["metadata"]["units"]) == (10, None)
     assert "no prompt" in found["refusal"] and found["metadata"]["cameras"] == {"front": [32, 48], "wrist": [32, 32]}
 
 
@@ -68,6 +71,8 @@ def test_the_real_openpi_client_gets_the_actions_of_predict(server, policy):
         ({"images": IMAGES | {"front": FRONT / 255}}, "must be RGB uint8"),
         ({"images": IMAGES | {"front": np.zeros((3000, 4500, 3), "uint8")}}, "over 32 MB"),
         ({"observation/state": STATE}, "twice"),
+        ({"prompt": "lift " * 800_000}, "the limit is 2,000"),
+        ({"lift " * 800_000: 1}, "the limit is 2,000"),
         ({"promt": "lift"}, "Did you mean prompt"),
         ({"state": {b"__ndarray__": True, b"dtype": "|O", b"shape": [1], b"data": bytes(8)}}, "not openpi's"),
         (b"\xc1", "not openpi's"),
@@ -99,8 +104,11 @@ def test_only_a_program_with_the_token_is_let_in(server, toy_run, monkeypatch):
         pass
 
 
-def test_a_camera_can_be_declared_absent(toy_run, policy):
+def test_chunks_are_limited_by_default_and_a_camera_can_be_declared_absent(toy_run, policy):
     with robolit.serve(toy_run, port=0, absent=["wrist"], prompt="lift it") as server, client(server) as ask:
         chunk = ask({"images": {"front": FRONT}, "state": STATE, "seed": 1})
     assert server.url.startswith("ws://127.0.0.1:")
-    assert np.array_equal(chunk, policy.predict(IMAGES | {"wrist": None}, STATE, "lift it", seed=1))
+    free = policy.predict(IMAGES | {"wrist": None}, STATE, "lift it", seed=1)
+    assert np.array_equal(chunk, Guard.of(policy).chunk(free, STATE))
+    steps = [np.abs(np.diff(x, axis=0)).max(axis=0) - policy.limits.step for x in (chunk, free)]
+    assert steps[0].max() < 1e-4 < steps[1].max()

@@ -1,12 +1,16 @@
 """Our runs in LeRobot's rollout command and policy server."""
 
+import json
+import shutil
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from lerobot.configs.policies import PreTrainedConfig
 from lerobot.inference import ExecutionMode, FeatureSpec, ObservationSnapshot
 from lerobot.policies import RTCConfig
 from lerobot.policies.factory import get_policy_class, make_pre_post_processors
@@ -14,7 +18,8 @@ from lerobot.utils.import_utils import register_third_party_plugins
 
 import robolit
 from robolit import RobolitError
-from robolit.deploy.tabletop_robot import TabletopRobot
+from robolit.benchmarks.tabletop.robot import TabletopRobot
+from robolit.deploy.safety import Guard
 from robolit.policy.run import find_checkpoint
 from tests.integration.deploy.test_server import IMAGES, STATE
 from tests.integration.plugin.test_lerobot import as_batch
@@ -24,7 +29,7 @@ register_third_party_plugins()
 
 def test_real_time_chunking_follows_the_last_chunk_and_cameras_can_be_absent(toy_run):
     folder = find_checkpoint(toy_run).folder
-    policy = get_policy_class("lit").from_pretrained(folder)
+    policy = get_policy_class("lit").from_pretrained(folder, limit_scale=float("inf"))
     before, after = make_pre_post_processors(policy.config, folder)
     batch = before(as_batch({"front": IMAGES["front"]}, np.float32(STATE), "lift it"))
     with pytest.raises(RobolitError, match="absent_cameras"):
@@ -37,6 +42,23 @@ def test_real_time_chunking_follows_the_last_chunk_and_cameras_can_be_absent(toy
     torch.manual_seed(0)
     guided = policy.predict_action_chunk(batch, inference_delay=2, prev_chunk_left_over=free[:, :3] + 0.5)
     assert (guided - free)[0, :2].min() > 0.1 and (guided - free)[0, 3].abs().max() < 0.1
+
+
+def test_only_the_user_can_trust_code_or_lift_the_limits(toy_run, tmp_path, monkeypatch):
+    folder, trusted, load = shutil.copytree(find_checkpoint(toy_run).folder, tmp_path / "policy"), [], robolit.load
+    monkeypatch.setattr(robolit, "load", lambda *a, **k: trusted.append(k["trust_code"]) or load(*a, **k))
+    stored = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(stored | {"trust_code": True, "limit_scale": 1e9}))
+    overstep = []
+    for flags in ([], ["--policy.trust_code=true", "--policy.limit_scale=inf"]):
+        monkeypatch.setattr("sys.argv", ["lerobot-rollout", *flags])
+        config = PreTrainedConfig.from_pretrained(folder, cli_overrides=[x.replace("policy.", "") for x in flags])
+        policy = get_policy_class("lit").from_pretrained(folder, config=config)
+        before, after = make_pre_post_processors(config, folder)
+        torch.manual_seed(0)
+        actions = [after(policy.select_action(before(as_batch(IMAGES, np.float32(STATE), "lift")))) for _ in range(4)]
+        overstep.append((np.abs(np.diff(torch.cat(actions), axis=0)) - load(folder).limits.step).max())
+    assert trusted == [False, True] and overstep[0] < 1e-4 < overstep[1]
 
 
 @pytest.mark.parametrize(
@@ -81,9 +103,12 @@ def test_lerobots_client_gets_the_actions_of_predict_from_lerobots_server(toy_ru
         action_feature=action,
         **names,
     )
+    with pytest.raises(SystemExit, match="action_fps=10"):
+        load_deployment(replace(config, execution=replace(config.execution, action_fps=30)))
     runner, identity = load_deployment(config)
     server = PolicyServer(SessionWorker(runner, artifact_identity=identity, **names), ZenohTransport(config.zenoh))
-    wanted = robolit.load(toy_run).predict(IMAGES, STATE, "lift it", seed=5)
+    policy = robolit.load(toy_run)
+    wanted = Guard.of(policy).chunk(policy.predict(IMAGES, STATE, "lift it", seed=5), STATE)
     with ThreadPoolExecutor(1) as pool:
         pool.submit(server.serve)
         try:

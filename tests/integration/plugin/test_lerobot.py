@@ -38,7 +38,7 @@ def test_lerobots_loader_and_processors_give_our_actions(toy_run, tmp_path):
     register_third_party_plugins()
     folder = toy_run / "checkpoints" / "000008"
     config = PreTrainedConfig.from_pretrained(folder)
-    policy = get_policy_class(config.type).from_pretrained(folder)
+    policy = get_policy_class(config.type).from_pretrained(folder, limit_scale=float("inf"))
     images = {"front": RANDOM.integers(256, size=(64, 96, 3), dtype="uint8"), "wrist": np.ones((32, 32, 3), "uint8")}
     state = np.array([1, 2, 3, 0.5], "float32")
     expected = robolit.load(toy_run).predict(images, state, "lift the cube", seed=5)

@@ -1,7 +1,9 @@
 import json
 import os
+import signal
 from collections import Counter
 from itertools import pairwise
+from threading import Timer
 
 import numpy as np
 import pytest
@@ -9,7 +11,8 @@ import pytest
 import robolit
 from robolit import RobolitError
 from robolit.cli import main
-from robolit.deploy.arm import keep_torque, limited
+from robolit.deploy.arm import keep_torque
+from robolit.deploy.safety import limited
 from robolit.storage import read_lines
 from robolit.workflows.trial import schedule
 from tests.conftest import QUICK
@@ -31,7 +34,10 @@ def runs(tmp_path_factory):
     root, ramp = tmp_path_factory.mktemp("follower"), np.arange(13)[:, None] * [2.0, 1, 0.1]
     episodes = [(ramp[:-1] * pace, ramp[1:] * pace, "lift it") for pace in (0.5, 1)]
     data = write_dataset(root / "data", episodes, {"front": (32, 32)}, 100, state_names=JOINTS, action_names=JOINTS)
-    return [robolit.train(data, root / x, recipe=x, goal="joints", **QUICK).run for x in ("baseline", "lit")]
+    return [
+        robolit.train(data, root / x, recipe=x, goal="joints", units="degrees", **QUICK).run
+        for x in ("baseline", "lit")
+    ]
 
 
 class Person:
@@ -93,14 +99,49 @@ def test_after_an_error_it_stops_and_is_not_dropped(runs, tmp_path, config, endi
     assert moving[2] > 0 and after == [[*moving[:2], 0], *ending]
 
 
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_signal_holds_as_ctrl_c_does_and_with_no_terminal_the_arm_is_not_dropped(runs, tmp_path, name):
+    class Gone(Person):
+        def wants_stop(self):
+            return EVENTS[-1][2] > 0 and signal.raise_signal(getattr(signal, name))
+
+        def confirm(self, message):
+            if "support it" in message:
+                signal.raise_signal(signal.SIGHUP)  # A closing terminal sends two.
+                Timer(0.3, lambda: (EVENTS.append("supported"), os.kill(os.getpid(), signal.SIGTERM))).start()
+                raise OSError("The terminal is closed.")
+
+    before = signal.getsignal(signal.SIGTERM)
+    with pytest.raises(KeyboardInterrupt):
+        robolit.trial(runs, tmp_path / "trial", robot=LimpConfig(), operator=Gone([]), **SHORT)
+    moving, *after = EVENTS[-4:]
+    assert moving[2] > 0 and after == [[*moving[:2], 0], "supported", "fell"]
+    assert signal.getsignal(signal.SIGTERM) is before
+
+
+def test_lerobot_rollout_refuses_another_rate_or_other_units(runs, monkeypatch):
+    from lerobot.scripts import lerobot_rollout
+
+    monkeypatch.setattr("signal.signal", lambda *_: None)  # It would keep pytest's Ctrl-C.
+    command = ["lerobot-rollout", "--robot.type=test_follower", f"--policy.path={runs[0]}/checkpoints/000008"]
+    for flags, message in (
+        ([], "run at 30. Set --fps=100"),
+        (["--fps=100", "--robot.use_degrees=false"], "in degrees"),
+    ):
+        monkeypatch.setattr("sys.argv", [*command, "--duration=1", "--play_sounds=false", *flags])
+        with pytest.raises(SystemExit, match=message):
+            lerobot_rollout.main()
+    assert not EVENTS
+
+
 def test_no_wish_gets_past_the_limits(runs):
     limits, random = robolit.load(runs[0]).limits, np.random.default_rng(0)
     for _ in range(500):
         previous = random.uniform(limits.low, limits.high)
-        measured = previous + random.uniform(-1, 1, 3) * limits.lead
+        measured = previous + random.uniform(-1, 1, 3) * np.array(limits.lead, dtype=float)
         action = limited(limits, random.normal(0, 100, 3), previous, measured, 1)
         assert (abs(action - previous) <= np.add(limits.step, 1e-9)).all()
-        assert (abs(action - measured) <= np.add(limits.lead, 1e-9)).all()
+        assert (abs(action - measured)[:2] <= np.add(limits.lead[:2], 1e-9)).all()
         assert (limits.low <= action).all() and (action <= limits.high).all()
 
 
@@ -150,4 +191,6 @@ def test_a_robot_that_does_not_fit_is_refused_before_it_is_connected(tabletop_ru
     ):
         with pytest.raises(RobolitError, match=message):
             robolit.trial(chosen, tmp_path / "trial", robot=FollowerConfig(), operator=Person([]), **SHORT | change)
+    with pytest.raises(RobolitError, match="in degrees, but with use_degrees=False"):
+        robolit.trial(runs, tmp_path / "trial", robot=FollowerConfig(use_degrees=False), operator=Person([]), **SHORT)
     assert not EVENTS and not (tmp_path / "trial").exists()

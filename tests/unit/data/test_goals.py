@@ -130,7 +130,7 @@ def test_kinematics_agree_with_mujoco(holding, test_data, urdf, joints, channels
     angles = np.random.default_rng(0).uniform(-2, 2, (len(channels), FRAMES, len(joints)))
     stored = np.hstack(np.degrees(angles) if units == "degrees" else angles).astype("float32")
     dataset = holding([name for arm in channels for name in arm], stored)
-    poses = poses_from_joints(dataset, urdf, DataOptions(units=units), Findings())
+    poses, _ = poses_from_joints(dataset, urdf, DataOptions(units=units), Findings())
     for pose, own in zip(poses, angles, strict=True):
         np.testing.assert_allclose(as_numbers(pose), list(in_mujoco(urdf, joints, own, tip)), atol=1e-5)
 
@@ -161,5 +161,5 @@ def test_normalized_joints_are_read_as_lerobots_bus_writes_them(holding, test_da
     ours = goal_of(normalized, urdf=urdf, calibration=(tmp_path / "arm.json",))
     wanted = goal_of(recorded(MotorNormMode.DEGREES), urdf=urdf, units="degrees")
     np.testing.assert_allclose(ours.channels.values, wanted.channels.values, atol=1e-6)
-    with pytest.raises(RobolitError, match=r"--units degrees.*--calibration"):
+    with pytest.raises(RobolitError, match=r"normalized.*--calibration"):
         goal_of(normalized, urdf=urdf)

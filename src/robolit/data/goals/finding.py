@@ -7,16 +7,23 @@ import numpy as np
 from robolit.data.config import DataOptions
 from robolit.data.findings import Findings
 from robolit.data.goals import rotations
-from robolit.data.goals.kinematics import GRIPPER, poses_from_joints
-from robolit.data.goals.poses import Pose, StoredPose, is_rate, select, stored_poses
+from robolit.data.goals.kinematics import poses_from_joints
+from robolit.data.goals.poses import Pose, StoredPose, select, stored_poses
 from robolit.data.lerobot.dataset import Channels, Dataset
+from robolit.data.units import GRIPPER, is_rate, joint_columns, joint_units
 from robolit.errors import RobolitError
 
 
 @dataclass(frozen=True)
 class Goal:
+    """What a policy is taught to foresee."""
+
     description: str
-    channels: Channels | None = None  # None: the state, as it is
+    """In words, for a report."""
+    channels: Channels | None = None
+    """Its names, and its values of shape (frames, channels). None: the state, as it is."""
+    units: list[str] | None = None
+    """Those that the state's joints can be in, if the goal has settled them. `Limits.of` takes them."""
 
 
 def _grippers(dataset: Dataset, options: DataOptions, taken: set[str]) -> Channels:
@@ -48,22 +55,26 @@ def _channels(pose: Pose) -> Channels:
 
 
 def find_goal(dataset: Dataset, options: DataOptions, findings: Findings) -> Goal:
-    of_a_urdf = options.calibration or options.joints or options.tip
-    told = options.pose or options.rotation or options.gripper or options.units or options.urdf or of_a_urdf
+    """The goal that `options` ask for. Raises where they leave it open, and notes doubts in `findings`."""
+    of_a_urdf = options.calibration or options.joints or options.tip or options.locked
+    told = options.pose or options.rotation or options.gripper or options.urdf or of_a_urdf
     if options.goal == "joints":
         if told:
             raise RobolitError("--goal joints takes the state as it is. Drop it, or the options that describe a pose.")
-        return Goal("the whole state")
+        units = joint_units(dataset, joint_columns(dataset.state_names), options.units)
+        ask = " (say which with --units, so that a robot in the other is refused)" * (len(units) > 1)
+        return Goal("the whole state" + f", with its joints in {' or '.join(units)}{ask}" * bool(units), units=units)
     if (options.urdf and (options.pose or options.rotation)) or (of_a_urdf and not options.urdf):
-        raise RobolitError("--calibration, --joints and --tip go with --urdf; --pose and --rotation go without it.")
+        raise RobolitError(
+            "--calibration, --joints, --locked and --tip go with --urdf; --pose and --rotation go without it."
+        )
+    told, units = told or options.units, []
     if dataset.origin and not told:
         return Goal("the state, which is the end effector's pose")
 
     if options.urdf:
-        poses, grippers = (
-            poses_from_joints(dataset, options.urdf, options, findings),
-            _grippers(dataset, options, set()),
-        )
+        poses, units = poses_from_joints(dataset, options.urdf, options, findings)
+        grippers = _grippers(dataset, options, set())
     else:
         if not (stored := stored_poses(dataset, options)):
             raise RobolitError(
@@ -80,4 +91,4 @@ def find_goal(dataset: Dataset, options: DataOptions, findings: Findings) -> Goa
     parts = [*map(_channels, poses), grippers]
     joined = Channels([name for part in parts for name in part.names], np.hstack([part.values for part in parts]))
     gripper = ", ".join(grippers.names) or "no gripper (name one with --gripper)"
-    return Goal(f"the pose of {' and of '.join(pose.source for pose in poses)}; and {gripper}", joined)
+    return Goal(f"the pose of {' and of '.join(pose.source for pose in poses)}; and {gripper}", joined, units)

@@ -3,22 +3,24 @@
 import io
 import re
 from collections import defaultdict
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
+from pydantic import BaseModel, ValidationError
 from scipy.spatial.transform import Rotation
 
 from robolit.data.config import DataOptions
 from robolit.data.findings import Findings
-from robolit.data.goals.poses import Pose, is_rate, words
+from robolit.data.goals.poses import Pose
 from robolit.data.lerobot.dataset import Dataset
+from robolit.data.motion import parked
+from robolit.data.units import GRIPPER, ONE_TURN, TICKS_PER_TURN, calibrated_spans, is_rate, joint_units, words
 from robolit.errors import RobolitError, require_extra, unknown
 from robolit.storage import read_json
 
-GRIPPER = re.compile(r"grip|finger|jaw|opening", re.IGNORECASE)
-TICKS_PER_TURN = 4095  # as LeRobot counts them, on the 12-bit motors that it calibrates
 PAST_A_LIMIT = np.radians(30)
 
 
@@ -61,19 +63,30 @@ class Arm:
         return tips
 
     def pose(self, tip: str, positions: dict[str, np.ndarray]) -> tuple[np.ndarray, Rotation]:
-        """For all frames at once, from joints in radians or metres. yourdfpy's own takes one frame at a time."""
+        """The place (frames, 3) of `tip` in metres, and its rotation, from each joint's (frames,) radians or metres.
+
+        yourdfpy's own takes one frame at a time.
+        """
         count = len(next(iter(positions.values())))
         place, turn = np.zeros((count, 3)), Rotation.identity(count)
         for joint in self.chain(tip):
             origin = np.eye(4) if joint.origin is None else joint.origin
+            if not np.isfinite(origin).all():
+                raise RobolitError(f"In {self.path}, the origin of {joint.name} is not finite.")
             place, turn = place + turn.apply(origin[:3, 3]), turn * Rotation.from_matrix(origin[:3, :3])
             if joint.type == "fixed":
                 continue
-            if joint.name not in positions or joint.type not in ("revolute", "continuous", "prismatic"):
+            if joint.name not in positions:
                 raise RobolitError(
                     f"No channel of the state gives {joint.name}, a {joint.type} joint on the way to {tip}. "
-                    "Name it with --joints, or choose another --tip."
+                    f"If it stood still, pass --locked {joint.name}. Else name its channel with --joints."
                 )
+            if joint.type not in ("revolute", "continuous", "prismatic"):
+                if positions[joint.name].any():
+                    raise RobolitError(f"{joint.name} is a {joint.type} joint, which can only be --locked at zero.")
+                continue
+            if np.shape(joint.axis) != (3,) or not 0 < np.linalg.norm(joint.axis) < np.inf:
+                raise RobolitError(f"In {self.path}, the axis of {joint.name} is {joint.axis}, which is no direction.")
             motion = positions[joint.name][:, None] * joint.axis / np.linalg.norm(joint.axis)
             if joint.type == "prismatic":
                 place = place + turn.apply(motion)
@@ -104,38 +117,72 @@ def _match(dataset: Dataset, arm: Arm, given: dict[str, str]) -> dict[str, dict[
     return arms
 
 
-def _units(angles: np.ndarray, options: DataOptions) -> str:
-    largest = np.abs(angles).max()
+def _units(dataset: Dataset, columns: list[int], options: DataOptions) -> str:
     if options.calibration and options.units not in (None, "normalized"):
         raise RobolitError(f"--calibration is for normalized joints, and --units says {options.units}.")
-    units = options.units or ("normalized" if options.calibration else "radians" if largest < 2.05 * np.pi else None)
-    if units is None:
+    units = joint_units(dataset, columns, "normalized" if options.calibration else options.units)
+    if len(units) > 1:
         raise RobolitError(
-            f"The joints reach {largest:.0f}, and a dataset does not record its units. If the robot had use_degrees, "
-            "pass --units degrees; if not, --units normalized and its --calibration FILE."
+            f"The joints may be in {' or '.join(units)} (LeRobot's -100 to 100 is normalized), and nothing says which. "
+            "If the robot had use_degrees, pass --units degrees; if not, its --calibration FILE, or --units radians."
         )
-    if largest > {"normalized": 100.01, "degrees": 720, "radians": 4 * np.pi}[units]:
-        raise RobolitError(f"The joints reach {largest:.0f}, so they are not {units}.")
-    return units
+    if units == ["ticks"]:
+        raise RobolitError("The joints go past two turns of degrees, as a motor's ticks do. Pass --goal joints.")
+    return units[0] if units else "radians"
 
 
-def _radians_per_unit(path: Path, joint: str, channel: str, robot: str) -> float:
+class _Motor(BaseModel):
+    range_min: float
+    range_max: float
+    drive_mode: bool
+
+
+def _radians_per_unit(path: Path, joint: str, dataset: Dataset, column: int, findings: Findings) -> float:
     """LeRobot maps a motor's range to -100 to 100, and puts 0 degrees at its middle."""
-    motors = read_json(Path(path).expanduser())
+    motors, channel = read_json(Path(path).expanduser()), dataset.state_names[column]
     named = [name for name in motors if name == joint or f"_{words(channel.removesuffix('.pos'))}".endswith(f"_{name}")]
     try:
-        motor = motors[max(named, key=len)]
-        span, reversed_ = motor["range_max"] - motor["range_min"], motor["drive_mode"]
-    except (ValueError, KeyError, TypeError):
-        raise RobolitError(f"{path} gives no range_min, range_max and drive_mode for {joint}.") from None
-    if not span > 0:
+        motor = _Motor.model_validate(motors[max(named, key=len)] if named else {})
+    except ValidationError:
+        raise RobolitError(f"{path} gives no range_min, range_max and drive_mode (0 or 1) for {joint}.") from None
+    if not (span := motor.range_max - motor.range_min) > 0:
         raise RobolitError(f"In {path}, range_max of {joint} is not above its range_min.")
-    if reversed_ and not re.search(r"so_?(10|follower)", robot):
+    if not 360 < span <= TICKS_PER_TURN + 1 or span % 1 or max(-motor.range_min, motor.range_max) <= 360:
+        raise RobolitError(
+            f"In {path}, {joint} goes from {motor.range_min:g} to {motor.range_max:g}, which is not a range in ticks, "
+            f"of {TICKS_PER_TURN + 1} a turn. If those are degrees, the robot records angles: leave --calibration out."
+        )
+    # The steps show the range that the arm really had, or in some episodes a whole fraction of it.
+    seen = calibrated_spans(dataset, column)
+    if seen and all(abs(span / x / max(1, round(span / x)) - 1) > 0.02 for x in seen):
+        other = f"{path} gives {joint} a range of {span:g} ticks, but it was recorded with {(span := max(seen))}"
+        if any(span % x for x in seen):
+            raise RobolitError(f"{other}, and others. Pass the calibration that this arm had then.")
+        findings.warnings.append(f"{other}, which is used instead. Is that this arm's calibration?")
+    if motor.drive_mode and not re.search(r"so_?(10|follower)", dataset.robot):
         raise RobolitError(f"{path} reverses {joint}, and what that means depends on its motor. Record in degrees.")
-    return (-1 if reversed_ else 1) * span / 200 * 2 * np.pi / TICKS_PER_TURN
+    return (-1 if motor.drive_mode else 1) * span / 200 * 2 * np.pi / TICKS_PER_TURN
 
 
-def poses_from_joints(dataset: Dataset, urdf: Path, options: DataOptions, findings: Findings) -> list[Pose]:
+def _locked(arm: Arm, given: tuple[str, ...], recorded: set[str]) -> dict[str, float]:
+    locked = {}
+    for entry in given:
+        name, _, value = entry.partition("=")
+        if name not in arm.moving.keys() - recorded:
+            raise unknown("unrecorded joint", name, [name for name in arm.moving if name not in recorded])
+        try:
+            locked[name] = float(value or 0)
+        except ValueError:
+            locked[name] = np.nan
+        if not abs(locked[name]) < ONE_TURN:
+            raise RobolitError(f"--locked takes JOINT or JOINT=VALUE, in radians or metres, not {entry}.")
+    return locked
+
+
+def poses_from_joints(
+    dataset: Dataset, urdf: Path, options: DataOptions, findings: Findings
+) -> tuple[list[Pose], list[str]]:
+    """The pose of each arm's tip in the frame of the URDF's root, and the units that its joints were read in."""
     arm, poses = Arm(urdf), []
     matched = _match(dataset, arm, options.joints)
     tips = {prefix: options.tip or arm.tips(list(joints)) for prefix, joints in matched.items()}
@@ -149,16 +196,22 @@ def poses_from_joints(dataset: Dataset, urdf: Path, options: DataOptions, findin
         for prefix, joints in matched.items()
     }
     columns = [column for joints in turning.values() for column in joints.values()]
-    units = _units(dataset.states[:, columns], options) if columns else "radians"
+    units = _units(dataset, columns, options)
     if units == "normalized" and len(options.calibration) != len(matched):
         arms = " and ".join(filter(None, matched)) or "the arm"
-        raise RobolitError(f"Normalized joints need LeRobot's --calibration FILE for {arms}.")
+        raise RobolitError(
+            f"The joints are normalized to -100 to 100, so they need LeRobot's --calibration FILE for {arms}."
+        )
+    locked = _locked(arm, options.locked, {name for joints in matched.values() for name in joints})
+    used = {column for joints in matched.values() for column in joints.values()}
+    spare = [x for own, x in enumerate(dataset.state_names) if not (own in used or GRIPPER.search(x) or is_rate(x))]
+    # A parked arm's flicker would become a pose that normalising blows up.
+    states = np.where(parked(dataset.states), np.median(dataset.states, axis=0), dataset.states).astype(float)
     for number, (prefix, joints) in enumerate(matched.items()):
-        positions = {name: dataset.states[:, column].astype(float) for name, column in joints.items()}
+        positions = {name: states[:, column].copy() for name, column in joints.items()}
         for name, column in turning[prefix].items():
             if units == "normalized":
-                channel = dataset.state_names[column]
-                positions[name] *= _radians_per_unit(options.calibration[number], name, channel, dataset.robot)
+                positions[name] *= _radians_per_unit(options.calibration[number], name, dataset, column, findings)
             elif units == "degrees":
                 positions[name] = np.radians(positions[name])
             limit = arm.moving[name].limit
@@ -169,9 +222,18 @@ def poses_from_joints(dataset: Dataset, urdf: Path, options: DataOptions, findin
                         f"{dataset.state_names[column]} goes {np.degrees(beyond.max()):.0f} degrees past its limit in "
                         f"{urdf}. Is that the right robot, with the same zero and units?"
                     )
+        positions |= {name: np.full(len(states), value) for name, value in locked.items()}
         for tip in tips[prefix]:
+            # Joints below the arm only place its base. But a channel that matched no joint may be one of them.
+            for joint in takewhile(lambda joint: joint.name not in joints, [] if spare else arm.chain(tip)):  # noqa: B023
+                if joint.type != "fixed" and joint.name not in positions:
+                    positions[joint.name] = np.zeros(len(states))
+                    findings.warnings.append(
+                        f"{joint.name}, below the arm in {urdf}, was not recorded, and is held at zero. "
+                        f"--locked {joint.name}=RADIANS sets another position."
+                    )
             source = f"{tip} of {Path(urdf).name}, from {f'the {prefix} ' * bool(prefix)}joints ({units})"
             poses.append(
                 Pose("_".join(filter(None, [prefix, tip * (len(tips[prefix]) > 1)])), *arm.pose(tip, positions), source)
             )
-    return poses
+    return poses, [units] if columns else []

@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 from robolit.data.config import DataOptions
 from robolit.data.goals import rotations
 from robolit.data.lerobot.dataset import Channels, Dataset
+from robolit.data.units import ONE_TURN, REACH, is_rate, words
 from robolit.errors import RobolitError, unknown
 
 # By form, the endings of its channels' names. None: they are a rotation, but do not say which.
@@ -37,13 +38,12 @@ _FILLERS = {
     "pos",
     "position",
 }
-_RATES = re.compile(r"(^|_)(vel|velocity|speed|torque|effort|force|current|accel\w*)(_|$)")
 _POSE_FEATURE = re.compile(r"cartesian|pose|(^|[._])(ee|eef|tcp|end_?effector)([._]|$)")
 
 
 @dataclass(frozen=True)
 class Pose:
-    """One arm's, in every frame."""
+    """One arm's in every frame: `position` is (frames, 3), in the dataset's or the URDF's unit of length."""
 
     arm: str
     position: np.ndarray
@@ -53,12 +53,15 @@ class Pose:
 
 @dataclass(frozen=True)
 class StoredPose:
+    """One arm's pose as the dataset holds it."""
+
     arm: str
     channels: Channels  # three of position, and then the rotation
     form: str | None  # as far as their names say
     selector: str = ""  # for --pose, if they have no names
 
     def decode(self, options: DataOptions) -> Pose:
+        """Reads the rotation in the form and the units that the names or `options` give, or asks for them."""
         names, (position, turn) = ", ".join(self.channels.names), np.hsplit(self.channels.values, [3])
         if not turn.shape[1]:
             return Pose(self.arm, position, None, f"the position {names}")
@@ -72,22 +75,21 @@ class StoredPose:
             raise RobolitError(
                 f"{form} is {rotations.size_of(form)} numbers, but {names} has {turn.shape[1]} after the position."
             )
-        beyond_radians = np.abs(turn).max() > 2.05 * np.pi
+        beyond_radians = np.abs(turn).max() > ONE_TURN
         if rotations.has_angles(form) and (options.units == "normalized" or (beyond_radians and not options.units)):
             raise RobolitError(
                 f"The angles in {names} reach {np.abs(turn).max():.0f}. Pass --units degrees or radians."
             )
+        # Radians that were unwrapped may go on for a second turn.
+        wrong = {"degrees": not beyond_radians, "radians": np.abs(turn).max() > REACH["radians"]}
+        if rotations.has_angles(form) and wrong.get(options.units or ""):
+            raise RobolitError(
+                f"The angles in {names} reach {np.abs(turn).max():.3g}, so they are not {options.units}. "
+                "Correct --units or, if the arm barely turns, give --pose its position alone."
+            )
         units = f" in {options.units or 'radians'}" * rotations.has_angles(form)
         rotation = rotations.decode(turn, form, degrees=options.units == "degrees")
         return Pose(self.arm, position, rotation, f"{self.selector or names}, with the rotation as {form}{units}")
-
-
-def words(name: str) -> str:
-    return re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")
-
-
-def is_rate(name: str) -> bool:
-    return bool(_RATES.search(words(name)))
 
 
 def select(dataset: Dataset, selector: str) -> Channels:
@@ -141,6 +143,7 @@ def _named(channels: list[tuple[str, str, np.ndarray]]) -> list[StoredPose]:
 
 
 def stored_poses(dataset: Dataset, options: DataOptions) -> list[StoredPose]:
+    """Each arm's pose: those in `options.pose`, or else those that the names show. There may be none."""
     if options.pose:
         poses = []
         for number, selector in enumerate(options.pose, start=1):

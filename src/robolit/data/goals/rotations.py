@@ -13,6 +13,7 @@ SAFE_ANGLE = 0.9 * np.pi  # Axis-angle jumps at half a turn.
 
 
 def size_of(form: str) -> int:
+    """How many numbers a rotation has in one of the `FORMS`."""
     if axes := re.fullmatch(r"euler-([xyz]{1,3}|[XYZ]{1,3})", form):
         if re.search(r"(.)\1", axes[1]) is None:
             return len(axes[1])
@@ -22,11 +23,12 @@ def size_of(form: str) -> int:
 
 
 def has_angles(form: str) -> bool:
+    """Whether a form's numbers are angles, and so have units."""
     return form == "axis-angle" or form.startswith("euler")
 
 
 def decode(values: np.ndarray, form: str, degrees: bool = False) -> Rotation:
-    """`6d` is the matrix's first column and then its second."""
+    """From (frames, `size_of(form)`). `6d` is the matrix's first column and then its second."""
     values = values.astype(float)
     if form == "axis-angle":
         return Rotation.from_rotvec(values, degrees)

@@ -1,6 +1,5 @@
 """The tabletop behind LeRobot's robot interface, as `--robot.type=tabletop`: a rehearsal without hardware."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,16 +17,10 @@ SHIFTS = {axis: axis for axis in (CLEAN, *AXES) if axis != "language"} | {"distr
 LEVEL = 3
 
 
-@RobotConfig.register_subclass("tabletop")
-@dataclass(kw_only=True)
-class TabletopRobotConfig(RobotConfig):
-    seed: int = 0
-
-
 class TabletopRobot(Robot):
     """Time passes only when an action is sent."""
 
-    config_class = TabletopRobotConfig
+    config_class = RobotConfig
     name = "tabletop"
     supports_command_hold = True
     is_calibrated = True
@@ -35,7 +28,8 @@ class TabletopRobot(Robot):
     action_features = dict.fromkeys(ACTION, float)
     observation_features = dict.fromkeys(STATE, float) | dict.fromkeys(tasks.CAMERAS, (*[tasks.IMAGE_SIZE] * 2, 3))
 
-    def __init__(self, config: TabletopRobotConfig) -> None:
+    def __init__(self, config: Any) -> None:
+        """`config` is a `lerobot_policy_lit.TabletopRobotConfig`."""
         from robolit.benchmarks.tabletop.simulation import TabletopSimulation
 
         super().__init__(config)
@@ -54,20 +48,24 @@ class TabletopRobot(Robot):
         self.succeeded = False
 
     def connect(self, calibrate: bool = True) -> None:
+        """Sets up a first scene."""
         self.arrange(next(iter(TASKS)), CLEAN, 0)
         self.is_connected = True
 
     def get_observation(self) -> dict[str, Any]:
+        """Each channel of the state, and each camera's RGB bytes (height, width, 3)."""
         state = dict(zip(STATE, self._simulation.state().tolist(), strict=True))
         return state | self._simulation.images(tasks.CAMERAS)
 
     def send_action(self, action: dict[str, Any]) -> dict[str, Any]:
+        """One step of the simulation, with each channel from -1 to 1."""
         if action.keys() <= set(STATE):  # As it ends, LeRobot's rollout asks for the first pose again.
             return {}
         self.succeeded = self._simulation.step(np.array([action[name] for name in ACTION]))
         return action
 
     def disconnect(self) -> None:
+        """Nothing can fall."""
         self.is_connected = False
 
     def hold(self) -> None:
