@@ -8,7 +8,7 @@ import numpy as np
 from robolit.data.lerobot.dataset import Dataset
 from robolit.data.units import GRIPPER, is_joint, is_rate
 
-JUMP = 3  # times the fastest steady motion
+JUMP = 4  # times the fastest steady motion. Real teleoperation reaches about 3.
 GLITCH_SECONDS = 0.25
 _ORIENTATION = re.compile(r"roll|pitch|yaw|rot|angle|quat|(^|[._])[rqw][xyzw]([._]|$)", re.IGNORECASE)
 

@@ -57,18 +57,18 @@ def _channels(pose: Pose) -> Channels:
 def find_goal(dataset: Dataset, options: DataOptions, findings: Findings) -> Goal:
     """The goal that `options` ask for. Raises where they leave it open, and notes doubts in `findings`."""
     of_a_urdf = options.calibration or options.joints or options.tip or options.locked
-    told = options.pose or options.rotation or options.gripper or options.urdf or of_a_urdf
+    told = bool(options.pose or options.rotation or options.gripper or options.urdf or of_a_urdf)
     if options.goal == "joints":
         if told:
             raise RobolitError("--goal joints takes the state as it is. Drop it, or the options that describe a pose.")
         units = joint_units(dataset, joint_columns(dataset.state_names), options.units)
         ask = " (say which with --units, so that a robot in the other is refused)" * (len(units) > 1)
-        return Goal("the whole state" + f", with its joints in {' or '.join(units)}{ask}" * bool(units), units=units)
+        return Goal("the whole state" + f"; its joints' units are {' or '.join(units)}{ask}" * bool(units), units=units)
     if (options.urdf and (options.pose or options.rotation)) or (of_a_urdf and not options.urdf):
         raise RobolitError(
             "--calibration, --joints, --locked and --tip go with --urdf; --pose and --rotation go without it."
         )
-    told, units = told or options.units, []
+    told, units = told or bool(options.units), []
     if dataset.origin and not told:
         return Goal("the state, which is the end effector's pose")
 
