@@ -1,6 +1,10 @@
 """A name that may be a folder or a repository on the Hugging Face Hub. Nothing here uploads."""
 
+import os
 import re
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from huggingface_hub import constants, hf_hub_download, snapshot_download
@@ -9,9 +13,11 @@ from huggingface_hub.errors import RevisionNotFoundError
 from robolit.errors import RobolitError
 
 COMPACT_VISION, COMPACT_LANGUAGE = "facebook/dinov2-small", "sentence-transformers/all-MiniLM-L6-v2"
+COMPACT_MAX_TOKENS = 128  # of an instruction
 
 
 def not_downloaded(*models: str | Path, cause: Exception) -> RobolitError:
+    """The error for `models`, folders or Hub ids, that failed to load, with how to fetch them by hand."""
     if Path(models[0]).expanduser().exists() or str(models[0]).startswith(("/", ".", "~")):
         return RobolitError(f"{models[0]} could not be loaded: {str(cause).splitlines()[0]}")
     commands = " and ".join(f"`hf download {model}`" for model in models)
@@ -23,6 +29,7 @@ def not_downloaded(*models: str | Path, cause: Exception) -> RobolitError:
 
 
 def download_weights(*models: str) -> None:
+    """Brings each model's model.safetensors into the Hub's cache."""
     try:
         for model in models:
             hf_hub_download(model, "model.safetensors")
@@ -30,18 +37,52 @@ def download_weights(*models: str) -> None:
         raise not_downloaded(*models, cause=error) from None
 
 
-def folder_or_download(name: str | Path, kind: str, revision: str | None = None, tag: str | None = None) -> Path:
-    """Only a string is taken for a Hub id. The `tag` is used if the repository has it."""
-    folder = Path(name).expanduser()
-    if folder.exists() or not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
-        return folder
+def _is_hub_id(name: str | Path) -> bool:
+    return isinstance(name, str) and not Path(name).exists() and bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name))
+
+
+def _not_found(name: str | Path, kind: str, cause: Exception, also: str = "") -> RobolitError:
+    return RobolitError(
+        f"{name} is not a folder, and the Hub gave no {kind} of that name ({type(cause).__name__}). {also}"
+        "Check the spelling and the network; for a private one, run `hf auth login`."
+    )
+
+
+def folder_or_download(name: str | Path, kind: str, revision: str | None = None) -> Path:
+    """The folder `name`, or else that repository of `kind` "model" or "dataset". Only a string can be a Hub id."""
+    if not _is_hub_id(name):
+        return Path(name).expanduser()
+    try:
+        return Path(snapshot_download(str(name), repo_type=kind, revision=revision))
+    except (OSError, ValueError) as error:
+        raise _not_found(name, kind, error) from None
+
+
+def dataset_folder(name: str | Path, tags: Sequence[str]) -> Path:
+    """Finds a dataset where LeRobot would: as a folder, under HF_LEROBOT_HOME, on the Hub, or in a cache of the Hub.
+
+    Args:
+        name: A folder or, as a string, an id such as "user/pick".
+        tags: The first is downloaded if the repository has it, and else main. Without the Hub, any cached one serves.
+    """
+    home = Path(os.environ.get("HF_LEROBOT_HOME", Path(constants.HF_HOME) / "lerobot")).expanduser()
+    recorded = (home / name / "meta" / "info.json").is_file()
+    # Without `data`, it is what LeRobot leaves after fetching only the metadata.
+    if isinstance(name, str) and not Path(name).exists() and recorded and (home / name / "data").is_dir():
+        return home / name
+    if not _is_hub_id(name):
+        return Path(name).expanduser()
+    download = partial(snapshot_download, str(name), repo_type="dataset")
     try:
         try:
-            return Path(snapshot_download(name, repo_type=kind, revision=revision or tag))
+            return Path(download(revision=tags[0]))
         except RevisionNotFoundError:
-            return Path(snapshot_download(name, repo_type=kind, revision=revision))
+            return Path(download())
     except (OSError, ValueError) as error:
-        raise RobolitError(
-            f"{name} is not a folder, and the Hub gave no {kind} of that name ({type(error).__name__}). "
-            "Check the spelling and the network; for a private one, run `hf auth login`."
-        ) from None
+        for revision in (tags[0], "main", *tags[1:]):
+            for cache in (constants.HF_HUB_CACHE, home / "hub"):
+                with suppress(OSError, ValueError):
+                    return Path(download(revision=revision, cache_dir=cache, local_files_only=True))
+        if recorded:
+            return home / name
+        raise _not_found(name, "dataset", error, f"Nor is it in {home}. ") from None

@@ -1,3 +1,5 @@
+"""`robolit data check`."""
+
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -15,7 +17,7 @@ class Options(DataOptions):
     """Say what a dataset holds, what would go wrong in training on it, and the command to train."""
 
     data: tyro.conf.Positional[list[str]]
-    """LeRobot datasets, v2.1 or v3.0: folders or Hub ids."""
+    """LeRobot datasets, v2.0 to v3.0: folders or Hub ids."""
     horizon: int | None = None
     """Actions in a chunk. Default: one second's."""
     joints: JsonObject = field(default_factory=dict)
@@ -43,6 +45,7 @@ def _text(found: dict[str, Any]) -> str:
 
 
 def main(arguments: list[str]) -> None:
+    """Prints the report, and raises a RobolitError if the dataset cannot be trained on."""
     options = asdict(parse(Options, "data check", arguments))
     as_json = options.pop("json")
     found = robolit.check(**options)

@@ -10,13 +10,16 @@ SHOWN = 5
 
 
 def some(items: Iterable[object]) -> str:
+    """The first few, and how many more there are."""
     names = list(map(str, items))
     return ", ".join(names[:SHOWN]) + f" and {len(names) - SHOWN:,} more" * (len(names) > SHOWN)
 
 
 @dataclass
 class Findings:
-    errors: list[str] = field(default_factory=list)  # It cannot be trained on.
+    """Messages about a dataset: `errors`, which keep it from being trained on, and `warnings`, which do not."""
+
+    errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     @contextmanager
@@ -28,5 +31,6 @@ class Findings:
             self.errors.append(str(error))
 
     def require_none(self) -> None:
+        """Raises one RobolitError with all the errors, if there are any."""
         if self.errors:
             raise RobolitError("\n".join(dict.fromkeys(self.errors)))

@@ -1,5 +1,7 @@
 """Reads and checks datasets, for `robolit data check` and for training alike."""
 
+import itertools
+import re
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
@@ -7,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from huggingface_hub import hf_hub_download
+from tokenizers import Tokenizer
 
 from robolit.data.config import DataOptions
 from robolit.data.findings import Findings
@@ -17,23 +21,44 @@ from robolit.data.lerobot.joining import join
 from robolit.data.lerobot.metadata import Metadata
 from robolit.data.motion_checks import check_motion
 from robolit.errors import RobolitError, require_at_least
+from robolit.hub import COMPACT_LANGUAGE, COMPACT_MAX_TOKENS
 from robolit.options import as_words, check_types, listed
 
 type Sources = str | Path | Sequence[str | Path]
 
+MAX_HORIZON = 1000
+
 
 @dataclass(frozen=True)
 class ValidatedDataset:
+    """What `validate_dataset` found.
+
+    Attributes:
+        options: How the datasets were read.
+        findings: Their errors and warnings.
+        parts: Each dataset that could be read, with its metadata.
+        dataset: All of them together, if all could be read and joined.
+        goal: What the goal is made of, if that could be settled.
+    """
+
     options: DataOptions
     findings: Findings
     parts: list[tuple[Dataset, Metadata]]
-    dataset: Dataset | None  # all of them together, if they could be read
+    dataset: Dataset | None
     goal: Goal | None
 
 
 def validate_dataset(
     sources: Sources, options: DataOptions, horizon: Callable[[Dataset], int], with_images: bool
 ) -> ValidatedDataset:
+    """Reads and checks datasets. What is wrong is gathered in the result's `findings`, not raised.
+
+    Args:
+        sources: Folders or, as strings, Hub ids.
+        options: How to read them.
+        horizon: Gives the steps in a chunk, once the dataset's rate is known.
+        with_images: Whether the frames are needed, and so checked.
+    """
     findings, parts, dataset, goal = Findings(), [], None, None
     if not listed(sources):
         raise RobolitError("Name at least one dataset.")
@@ -55,14 +80,51 @@ def validate_dataset(
     return ValidatedDataset(options, findings, parts, dataset, goal)
 
 
-def check(data: Sources, *, horizon: int | None = None, **options: Any) -> dict[str, Any]:
-    """What was found in the datasets, their "errors" and "warnings", and, if they are "trainable", the "command".
+def _check_instructions(dataset: Dataset, findings: Findings) -> None:
+    """The default host must be able to read them. Its tokenizer is fetched only if one could be too long."""
+    markers = 2  # It adds a token at each end, and spends at most one on a byte.
+    if not (long := [x for x in dict.fromkeys(dataset.instructions) if len(x.encode()) + markers > COMPACT_MAX_TOKENS]):
+        return
+    try:
+        tokenizer = Tokenizer.from_file(hf_hub_download(COMPACT_LANGUAGE, "tokenizer.json"))
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        counts = [len(tokenizer.encode(text)) for text in long]
+    except OSError:  # Each word and mark is at least one.
+        counts = [len(re.findall(r"[^\W_]+|\S", text)) + markers for text in long]
+    count, text = max(zip(counts, long, strict=True))
+    if count > COMPACT_MAX_TOKENS:
+        findings.errors.append(
+            f"The instruction {text[:40]!r}... has {count} tokens or more; the default host reads at most "
+            f"{COMPACT_MAX_TOKENS}. Shorten it in meta/tasks, or train with another --host."
+        )
 
-    The options are the fields of `DataOptions`.
+
+def _unused_run_folder() -> str:
+    """Training refuses a folder that holds other work."""
+    names = (f"runs/lit-{number}" if number > 1 else "runs/lit" for number in itertools.count(1))
+    return next(name for name in names if not Path(name).exists())
+
+
+def check(data: Sources, *, horizon: int | None = None, **options: Any) -> dict[str, Any]:
+    """Says what datasets hold, and whether `robolit train` can train on them with its defaults.
+
+    Args:
+        data: Folders or, as strings, Hub ids.
+        horizon: Actions in a chunk. Default: one second's.
+        **options: The fields of `DataOptions`.
+
+    Returns:
+        "trainable", the "errors" and "warnings", the "command" that trains (or None) and, if the tables could be
+        read, "formats", "episodes", "frames", "fps", "cameras", "state", "action", "instructions" and "goal".
     """
     require_at_least(1, horizon=horizon)
+    if (horizon or 0) > MAX_HORIZON:
+        raise RobolitError(f"--horizon may be at most {MAX_HORIZON}, not {horizon}.")
     check_types(chosen := DataOptions(**options))
     found = validate_dataset(data, chosen, lambda dataset: horizon or max(1, round(dataset.fps)), with_images=True)
+    if found.dataset:
+        _check_instructions(found.dataset, found.findings)
     errors, warnings = (list(dict.fromkeys(lines)) for lines in (found.findings.errors, found.findings.warnings))
     report: dict[str, Any] = {"trainable": not errors, "errors": errors, "warnings": warnings, "command": None}
     if dataset := found.dataset:
@@ -80,6 +142,6 @@ def check(data: Sources, *, horizon: int | None = None, **options: Any) -> dict[
     if not errors:
         usual = DataOptions()
         given = {x.name: value for x in fields(chosen) if (value := getattr(chosen, x.name)) != getattr(usual, x.name)}
-        given = {"data": listed(data)} | given | {"horizon": horizon, "out": "runs/lit"}
+        given = {"data": listed(data)} | given | {"horizon": horizon, "out": _unused_run_folder()}
         report["command"] = shlex.join(["robolit", "train", *as_words(given)])
     return report

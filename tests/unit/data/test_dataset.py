@@ -11,8 +11,11 @@ import robolit
 from robolit import RobolitError
 from robolit.data.lerobot.dataset import open_dataset
 from robolit.data.lerobot.frames import read_frames
+from robolit.data.lerobot.libero_labels import is_libero
 from tests.conftest import QUICK
-from tests.toy_data import LENGTHS, brightness, edit_json, edit_table, write_dataset, write_toy_dataset
+from tests.toy_data import LENGTHS, brightness, edit_json, edit_listing, edit_table, write_dataset, write_toy_dataset
+
+FROM = "videos/observation.images.front/from_timestamp"
 
 
 @pytest.fixture
@@ -77,14 +80,14 @@ def spoil(table):
         (lambda root: (root / "meta/info.json").write_text("{"), "not valid JSON"),
         (lambda root: (root / "meta/info.json").write_text("[]"), "JSON object"),
         (lambda root: edit_json(root / "meta/info.json", lambda info: info.pop("fps")), "lacks 'fps'"),
-        (lambda root: (root / "meta/tasks.parquet").unlink(), "tasks.parquet could not be read: it is missing"),
+        (lambda root: (root / "meta/tasks.parquet").write_text(""), "tasks.parquet could not be read"),
         (lambda root: shutil.rmtree(root / "meta/episodes"), "lists no episodes"),
         (lambda root: next(root.glob("data/*/*")).write_bytes(b"PAR1"), "file-000.parquet could not be read"),
         (lambda root: edit_table(root, lambda table: table[:-2]), "Episode 5 .* has 11 rows"),
         (lambda root: edit_table(root, spoil), "action .* NaN or infinite in episode 1, frame 2"),
         (lambda root: shutil.rmtree(root / "videos/observation.images.wrist"), "wrist.*mp4 is missing"),
         (lambda root: next(root.glob("videos/*wrist/*/*")).write_bytes(b"nothing"), "could not be decoded"),
-        (lambda root: edit_json(root / "meta/info.json", lambda info: info.update(fps=5)), "shorter than its episodes"),
+        (lambda root: edit_listing(root, lambda x: x.assign(**{FROM: x[FROM] + 0.3})), "shorter than its episodes"),
     ],
 )
 def test_damage_is_named_by_the_check_and_before_training(copy, damage, message, tmp_path):
@@ -113,3 +116,14 @@ def test_the_hubs_libero_needs_no_flag(test_data, tmp_path, gripper):
     assert np.array_equal(dataset.states, states) and np.linalg.norm(states[:, 3:6], axis=1).max() > np.pi
     (frame,) = read_frames(dataset, dataset.episodes[0], "image", [15])
     assert abs(int(frame[0, -1, -1]) - brightness(0, 15)) <= 3
+
+
+def test_only_liberos_own_numbers_are_taken_for_libero(test_data):
+    for path in (test_data / "libero_spatial" / "demos").iterdir():
+        table = pd.read_parquet(path)
+        states, actions = np.stack(table["state"]), np.stack(table["action"])
+        firsts = np.flatnonzero(~table["episode_id"].duplicated())
+        assert is_libero(states, actions, 10, firsts)
+    assert not is_libero(states, actions, 15, firsts)
+    assert not is_libero(states + 0.6 * np.eye(8)[0], actions, 10, firsts)  # in the frame of the arm's base
+    assert not is_libero(states, actions * [*[0.012] * 6, 1], 10, firsts)  # commanded in metres

@@ -1,97 +1,119 @@
-"""What would go wrong in training on a dataset that can be read. Only one frame of each video is decoded."""
+"""What would go wrong in training on a dataset that can be read. Each check adds to the `findings` it is given."""
 
+import os
 import re
 from collections import defaultdict
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
 from typing import Any
 
-import av
 import numpy as np
 
 from robolit.data.findings import Findings, some
 from robolit.data.lerobot.dataset import Dataset, Episode, is_blank
+from robolit.data.lerobot.files import reading, refuse_pointer, remedy
+from robolit.data.lerobot.footage import MediaFile, VideoSource, tolerance
 from robolit.data.lerobot.metadata import Metadata
 from robolit.errors import RobolitError
-from robolit.storage import read_json, read_lines
+from robolit.progress import progress
+from robolit.storage import cache_root, read_json
 
 STATISTICS_TOLERANCE = 0.05  # of a channel's range
+QUIET_UP_TO_FRAMES = 5000  # Decoding so few needs no progress bar.
 
 
-def _last_time(episode: Episode, camera: str) -> float:
-    """The earliest time at which its last frame may be found."""
-    footage = episode.footage[camera]
-    return (footage.start or 0) + (len(episode.rows) - 1.5) / footage.fps
+def _faults(
+    file: MediaFile, episodes: list[Episode], camera: str, size: tuple[int, int], advance: Callable[[], None]
+) -> Iterator[tuple[int, str]]:
+    """Decodes every frame that these episodes take from one file. Yields an episode's number and what is wrong."""
+    is_video, sound = isinstance(episodes[0].footage[camera], VideoSource), set()
+    try:
+        with reading(file.path), file.open_video() if is_video else nullcontext() as container:
+            for episode in episodes:
+                source, steps = episode.footage[camera], range(len(episode.rows))
+                try:
+                    if source.identity in sound:  # Episodes may share their footage.
+                        sizes = {size}
+                    elif isinstance(source, VideoSource) and container:
+                        sizes = {(frame.height, frame.width) for frame in source.decode(container, steps)}
+                    else:
+                        sizes = {frame.shape[:2] for frame in source.read(steps)}
+                    if sizes != {size}:
+                        yield episode.index, f"{file.path} has frames of {max(sizes - {size})}, and others of {size}."
+                    else:
+                        sound.add(source.identity)
+                except RobolitError as error:
+                    yield episode.index, str(error)
+                advance()
+    except RobolitError as error:
+        yield from ((episode.index, str(error)) for episode in episodes)
 
 
-def _probe(path: Path, time: float) -> tuple[float, tuple[int, int]]:
-    """How far the video goes, looking no further than `time`, and its height and width."""
-    with av.open(str(path)) as container:
-        stream, reached = container.streams.video[0], -1.0
-        container.seek(int(max(0, time) / stream.time_base), stream=stream)
-        for frame in container.decode(stream):
-            if (reached := frame.time) > time:
-                break
-        return reached, (stream.height, stream.width)
-
-
-def _check_camera(dataset: Dataset, meta: Metadata, camera: str, key: str, findings: Findings) -> None:
-    by_file, short, missing = defaultdict(list), [], []
+def _files(dataset: Dataset, meta: Metadata, camera: str, findings: Findings) -> dict[MediaFile, list[Episode]]:
+    """Those of a camera's files that exist, with the episodes in each."""
+    by_file, key = defaultdict(list), meta.camera_keys((camera,))[camera]
     for episode in dataset.episodes:
-        if (footage := episode.footage.get(camera)) and footage.start is not None:
-            by_file[footage.path].append(episode)
+        if source := episode.footage.get(camera):
+            by_file[source.file].append(episode)
+    missing = [file.path for file in by_file if not file.path.is_file()]
     if any(camera not in episode.footage for episode in dataset.episodes):
         findings.errors.append(
             f"The episode table of {meta.root} has no video columns for {key} (videos/{key}/chunk_index, "
             "file_index, from_timestamp), so nothing says where an episode's frames are."
         )
-        missing = [] if any((meta.root / "videos" / key).rglob("*.mp4")) else [meta.root / "videos" / key]
-    for path, episodes in by_file.items():
-        if not path.is_file():
-            missing.append(path)
-            continue
-        try:
-            reached, size = _probe(path, max(_last_time(episode, camera) for episode in episodes))
-        except (av.FFmpegError, OSError, IndexError) as error:
-            findings.errors.append(f"{path} could not be decoded: {error}. Copy or download it again.")
-            continue
-        if size != dataset.cameras[camera]:
-            findings.errors.append(
-                f"{path} is {size[0]} by {size[1]}, but meta/info.json says {dataset.cameras[camera]}."
-            )
-        for episode in episodes:
-            footage = episode.footage[camera]
-            # In a video of several episodes, one that is short would be given the next one's frames.
-            if min(reached, (footage.end or np.inf) - 1 / footage.fps) <= _last_time(episode, camera):
-                short.append((episode.index, path))
+        missing += [] if any((meta.root / "videos" / key).rglob("*.mp4")) else [meta.root / "videos" / key]
     if missing:
         others = f", as are {len(missing) - 1:,} more" * (len(missing) > 1)
         findings.errors.append(
             f"The video of {camera} is absent: {missing[0]} is missing{others}. "
-            "Copy or download the dataset again, or leave that camera out with --cameras."
+            f"{remedy(missing[0])}, or leave that camera out with --cameras."
         )
-    if short:
-        findings.errors.append(
-            f"The video of {camera} is shorter than its episodes {some(index for index, _ in short)}: {short[0][1]}."
-        )
+    return {file: episodes for file, episodes in by_file.items() if file.path.is_file()}
 
 
 def check_footage(dataset: Dataset, meta: Metadata, findings: Findings) -> None:
+    """Every row must have a frame that decodes. Footage that passed is remembered, and not decoded again."""
     if not dataset.cameras:
         findings.errors.append(f"{dataset.root} has no colour camera. Only --recipe blind can train on it.")
-    keys = meta.camera_keys(())
-    for camera in dataset.cameras:
-        _check_camera(dataset, meta, camera, keys[camera], findings)
+        return
+    known = len(findings.errors)
+    files = {camera: _files(dataset, meta, camera, findings) for camera in dataset.cameras}
+    passed = None
+    with findings.noting():
+        passed = cache_root() / "checked" / dataset.frames_digest if len(findings.errors) == known else None
+    if passed and os.access(passed, os.F_OK):
+        return
+    for camera, by_file in files.items():
+        quiet = len(dataset.states) <= QUIET_UP_TO_FRAMES or not by_file
+        bar = nullcontext(lambda: None) if quiet else progress(f"Checking {camera}", len(dataset.episodes))
+        with bar as advance:
+            pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
+            try:
+                work = (_faults(file, own, camera, dataset.cameras[camera], advance) for file, own in by_file.items())
+                faults = [fault for found in pool.map(list[tuple[int, str]], work) for fault in found]
+            finally:
+                pool.shutdown(wait=False, cancel_futures=True)
+        if faults:
+            (_, first), *others = sorted(faults)
+            also = f" Episodes {some(index for index, _ in others)} of {camera} fail too." * bool(others)
+            findings.errors.append(first + also)
+    if passed and len(findings.errors) == known:
+        with suppress(OSError):  # Checking needs no cache.
+            passed.parent.mkdir(parents=True, exist_ok=True)
+            passed.touch()
 
 
 def _stored_statistics(dataset: Dataset, meta: Metadata) -> list[tuple[Any, slice]]:
-    if not meta.is_old:
-        return [(read_json(meta.root / "meta" / "stats.json"), slice(None))]
+    if not meta.is_old or not (lines := meta.lines("episodes_stats.jsonl")):
+        refuse_pointer(path := meta.root / "meta" / "stats.json")
+        return [(read_json(path), slice(None))] if path.exists() or not meta.is_old else []
     rows = {episode.index: slice(episode.rows.start, episode.rows.stop) for episode in dataset.episodes}
-    lines = read_lines(meta.root / "meta" / "episodes_stats.jsonl", drop_torn_end=False)
     return [(line["stats"], rows[line["episode_index"]]) for line in lines if line["episode_index"] in rows]
 
 
 def check_statistics(dataset: Dataset, meta: Metadata, findings: Findings) -> None:
+    """Warns of stored statistics that disagree with the rows."""
     measures: dict[str, Any] = {"min": np.min, "max": np.max, "mean": np.mean, "std": np.std}
     measures |= {name: lambda x, axis, q=q: np.quantile(x, q, axis) for name, q in (("q01", 0.01), ("q99", 0.99))}
     ignored = "robolit computes its own, but other tools would use them."
@@ -114,6 +136,7 @@ def check_statistics(dataset: Dataset, meta: Metadata, findings: Findings) -> No
 
 
 def check_layout(dataset: Dataset, meta: Metadata, findings: Findings) -> None:
+    """Warns of a state or an action that is pieced together, and of totals in meta/info.json that are wrong."""
     for keys, usual in ((dataset.state_keys, "observation.state"), (dataset.action_keys, "action")):
         if keys[0].startswith(f"{usual}.") and usual not in meta.features:
             findings.warnings.append(f"There is no {usual} column, so it is made of {', '.join(keys)}.")
@@ -129,21 +152,24 @@ def check_layout(dataset: Dataset, meta: Metadata, findings: Findings) -> None:
 
 
 def check_timestamps(dataset: Dataset, meta: Metadata, findings: Findings) -> None:
-    if (times := dataset.timestamps) is None:
+    """Warns of rows that are not evenly spaced at the dataset's rate. They may start at any time."""
+    if dataset.timestamps is None:
         return
-    drifts = {
-        episode.index: np.abs(times[episode.rows] - np.arange(len(episode.rows)) / meta.fps).max()
-        for episode in dataset.episodes
-    }
-    # LeRobot's tolerance, and float32's rounding.
-    if drifting := {index: drift for index, drift in drifts.items() if not drift < 1e-4 + 2e-7 * times.max()}:
+    drifting = {}
+    for episode in dataset.episodes:
+        times = dataset.timestamps[episode.rows.start : episode.rows.stop]
+        drift = np.abs(times - times[0] - np.arange(len(times)) / meta.fps)
+        if not (drift < tolerance(times)).all():
+            drifting[episode.index] = drift.max()
+    if drifting:
         findings.warnings.append(
             f"The timestamps drift from {meta.fps:g} Hz by up to {max(drifting.values()):.3g} s, in episodes "
-            f"{some(drifting)}. Frames are taken as evenly spaced, so there the policy learns another speed."
+            f"{some(drifting)}. Rows are taken as evenly spaced, so there the policy learns another speed."
         )
 
 
 def check_contents(dataset: Dataset, horizon: int, findings: Findings) -> None:
+    """Some episode must be longer than `horizon` steps. Warns of those that are not, or have no instruction."""
     if short := [episode.index for episode in dataset.episodes if len(episode.rows) <= horizon]:
         if len(short) == len(dataset.episodes):
             findings.errors.append(

@@ -1,48 +1,27 @@
-"""Decodes an episode's frames, from a video or from images in a table."""
+"""An episode's frames as tensors."""
 
-import io
 from collections.abc import Iterator, Sequence
 
-import av
-import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
-from robolit.data.lerobot.dataset import Dataset, Episode, VideoSource
-from robolit.data.lerobot.metadata import read_table
-from robolit.errors import RobolitError
-
-
-def _from_video(footage: VideoSource, times: list[float], fps: float) -> Iterator[np.ndarray]:
-    with av.open(str(footage.path)) as container:
-        stream = container.streams.video[0]
-        container.seek(int(times[0] / stream.time_base), stream=stream)
-        decoded = container.decode(stream)
-        for time in times:
-            # The nearest frame, so that timestamps may drift by up to half a frame.
-            frame = next((frame for frame in decoded if frame.time > time - 0.5 / fps), None)
-            if frame is None or frame.time > time + 0.5 / fps:
-                raise RobolitError(f"{footage.path} has no frame at {time:.2f} s: it is shorter than its episodes.")
-            yield frame.to_ndarray(format="rgb24")
-
-
-def _from_table(footage: VideoSource, steps: Sequence[int]) -> Iterator[np.ndarray]:
-    table = read_table(footage.path, [footage.key, "frame_index"], filters=[("episode_index", "=", footage.episode)])
-    images = table.sort_by("frame_index")[footage.key]
-    for step in steps:
-        yield np.array(Image.open(io.BytesIO(images[step]["bytes"].as_py())).convert("RGB"))
+from robolit.data.lerobot.dataset import Dataset, Episode
 
 
 def read_frames(dataset: Dataset, episode: Episode, camera: str, steps: Sequence[int]) -> Iterator[Tensor]:
-    """The frames at the rising `steps` of an episode, one at a time, as (3, height, width) bytes."""
-    footage = episode.footage[camera]
-    if footage.start is None:
-        frames = _from_table(footage, steps)
-    else:
-        frames = _from_video(footage, [footage.start + step / footage.fps for step in steps], footage.fps)
-    try:
-        for frame in frames:
-            yield torch.from_numpy(frame).permute(2, 0, 1)
-    except (av.FFmpegError, OSError) as error:
-        raise RobolitError(f"{footage.path} could not be decoded: {error}. Copy or download it again.") from None
+    """Decodes the frames that belong to some of an episode's rows, one at a time.
+
+    Args:
+        dataset: The dataset that holds the episode.
+        episode: One of `dataset.episodes`.
+        camera: One of `dataset.cameras`.
+        steps: Rows, counted from the episode's first. Rising ones are the fastest.
+
+    Yields:
+        (3, height, width) RGB bytes.
+
+    Raises:
+        RobolitError: If a row has no frame, or the file is damaged.
+    """
+    for frame in episode.footage[camera].read(steps):
+        yield torch.from_numpy(frame).permute(2, 0, 1)

@@ -35,7 +35,13 @@ def _require_alike(first: Dataset, other: Dataset) -> None:
 
 
 def join(datasets: list[Dataset]) -> Dataset:
-    """Channels are matched by name. Episodes are numbered anew."""
+    """Puts datasets of one robot end to end. Channels are matched by name, and episodes are numbered anew from 0.
+
+    A single dataset is returned as it is.
+
+    Raises:
+        RobolitError: If they differ in rate, channels, cameras or simulator, or one is named twice.
+    """
     first, *others = datasets
     if not others:
         return first

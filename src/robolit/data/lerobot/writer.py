@@ -23,6 +23,18 @@ def _quiet() -> None:
 
 
 class DatasetWriter:
+    """Records episodes into a new dataset, with H.264 videos.
+
+    Args:
+        root: A folder that does not exist yet.
+        fps: The control rate, in Hz.
+        robot: The robot's type.
+        cameras: Their names.
+        size: The side of their square frames, in pixels.
+        state_names: The name of each channel of the state.
+        action_names: The same for the action.
+    """
+
     def __init__(
         self,
         root: Path,
@@ -62,6 +74,14 @@ class DatasetWriter:
     def add_episode(
         self, instruction: str, images: list[dict[str, np.ndarray]], states: np.ndarray, actions: np.ndarray
     ) -> None:
+        """Appends an episode.
+
+        Args:
+            instruction: Its task, in words.
+            images: For each step, each camera's (size, size, 3) RGB bytes.
+            states: (steps, state size), each before its action.
+            actions: (steps, action size).
+        """
         for cameras, state, action in zip(images, states, actions, strict=True):
             frame = {f"observation.images.{name}": image for name, image in cameras.items()}
             self._dataset.add_frame(
@@ -72,6 +92,7 @@ class DatasetWriter:
         self._dataset.save_episode()
 
     def close(self) -> None:
+        """Finishes the files. Until then the dataset cannot be read."""
         self._dataset.finalize()
 
 
@@ -86,6 +107,7 @@ def _store_exact_percentiles(root: Path) -> None:
 
 
 def join_datasets(parts: list[Path], root: Path) -> None:
+    """Writes the datasets in the folders `parts` as one new dataset in `root`, with exact percentiles."""
     _quiet()
     with redirect_stderr(io.StringIO()):  # Its progress bars.
         aggregate_datasets([LOCAL_ID] * len(parts), LOCAL_ID, roots=parts, aggr_root=root)

@@ -70,9 +70,8 @@ def test_a_repaired_droid_episode_trains_on_its_euler_pose(test_data, tmp_path):
     assert (np.subtract(policy.card.goal_range.high, policy.card.goal_range.low)[3:6] < 2.5).all()
 
 
-def test_a_v21_dataset_trains_from_a_converted_copy_and_is_not_changed(test_data, tmp_path):
+def test_a_v21_dataset_trains_in_place_and_is_not_changed(test_data, tmp_path):
     root = writable_copy(test_data / "koch_v21", tmp_path / "koch")
-    (bystander := tmp_path / "koch_old").mkdir()  # LeRobot's converter would take it as a sign to delete koch.
     edit_json(
         root / "meta/info.json", lambda info: info["features"]["observation.images.top"].update(shape=[24, 32, 3])
     )
@@ -88,8 +87,8 @@ def test_a_v21_dataset_trains_from_a_converted_copy_and_is_not_changed(test_data
     write_lines(root / "meta/tasks.jsonl", [{"task_index": 0, "task": "Turn the screw."}])
     before, options = contents(root), {"cameras": ("top",), "goal": "joints"}
     assert trains_both_stages(root, tmp_path / "run", frame_stride=10, **options).cameras == ("top",)
-    assert contents(root) == before and bystander.is_dir()
-    dataset = validate_dataset(root, DataOptions(**options), lambda _: 4, with_images=True).for_training()
+    assert contents(root) == before
+    dataset = validate_dataset(root, DataOptions(**options), lambda _: 4, with_images=True).dataset
     for episode in dataset.episodes:
         steps = [0, 7, len(episode.rows) - 1]
         found = [int(frame[0, 0, 0]) for frame in read_frames(dataset, episode, "top", steps)]
