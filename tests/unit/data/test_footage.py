@@ -101,6 +101,11 @@ def test_a_row_never_gets_the_next_episodes_frame(tmp_path):
     assert "row 9 of episode 0" in errors(write_by_hand(tmp_path, steps=range(10), times=STEPS[:10] / 10 + 1.1))
 
 
+def test_trimmed_rows_whose_listed_span_was_trimmed_at_the_other_end_are_refused(tmp_path):
+    edit_listing(write_by_hand(tmp_path, steps=range(7, 20)), lambda listing: listing.assign(**{TO: listing[TO] - 0.7}))
+    assert "unclear which frames are theirs" in errors(tmp_path)
+
+
 def cache_of(root):
     return FrameCache(open_dataset(root), 1, 1, torch.zeros(1000, dtype=torch.uint8), "key")
 

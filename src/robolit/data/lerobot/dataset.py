@@ -281,7 +281,7 @@ def read_dataset(meta: Metadata, options: DataOptions, findings: Findings) -> Da
         dataset = _read(meta, options, findings)
     except KeyError as error:
         raise RobolitError(f"The metadata of {meta.root} lacks {error}, which a LeRobot dataset has.") from None
-    except (TypeError, ValueError, AttributeError) as error:
+    except (TypeError, ValueError, AttributeError, OverflowError) as error:
         raise RobolitError(f"The metadata of {meta.root} is not laid out as LeRobot's is: {error}.") from None
     for key in dataset.state_keys + dataset.action_keys:
         with findings.noting():

@@ -22,6 +22,12 @@ def tolerance(times: np.ndarray) -> np.ndarray:
     return 1e-4 + 2e-7 * np.abs(times)
 
 
+def _nearest(times: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each of `wanted`, the place of the nearest of the rising `times`, and how far away that is."""
+    places = np.searchsorted((times[1:] + times[:-1]) / 2, wanted)
+    return places, np.abs(times[places] - wanted) if len(times) else np.full(len(wanted), np.inf)
+
+
 @dataclass(frozen=True)
 class MediaFile:
     """A video, or a table of images. The episodes in one file share this object, so that it is scanned once."""
@@ -99,7 +105,7 @@ class VideoSource:
         3. A frame lies within half a period of each row's timestamp.
 
         Raises:
-            RobolitError: If none fits.
+            RobolitError: If none fits, or if the timestamps point at other frames past the episode's listed end.
         """
         times, half, count = self.file.frame_times, 0.5 / self.fps, len(self.timestamps)
         first, before_end, through_end, following = np.searchsorted(
@@ -107,12 +113,18 @@ class VideoSource:
         )
         stop = max(before_end, min(through_end, following))  # Never a frame that only the next episode has.
         own, wanted = times[first:stop], self.start + self.timestamps
-        nearest = np.searchsorted((own[1:] + own[:-1]) / 2, wanted)
-        gaps = np.abs(own[nearest] - wanted) if len(own) else np.full(count, np.inf)
+        nearest, gaps = _nearest(own, wanted)
         advances = 2 * len(np.unique(nearest)) > min(count, len(own))  # Some recorders stamp every row with 0.
         if advances and (gaps <= tolerance(self.timestamps)).all():
             return first + nearest
         if count in (len(own), min(before_end, stop) - first if np.isfinite(self.end) else None):
+            slack = half if self.timestamps[0] > half else tolerance(self.timestamps)
+            if advances and (_nearest(times[first:following], wanted)[1] <= slack).all():
+                raise RobolitError(
+                    f"The rows of episode {self.episode} are stamped up to {wanted.max():.2f} s in {self.file.path}, "
+                    f"but its to_timestamp is {self.end:.2f} s, so it is unclear which frames are theirs. "
+                    "If rows were trimmed, correct their timestamps or the listing in meta/episodes."
+                )
             return first + np.arange(count)
         if advances and (gaps <= half).all():
             return first + nearest
