@@ -35,7 +35,10 @@ class LitPolicy(PreTrainedPolicy):
         folders = {x: folder_or_download(x.as_posix(), "model", config.pretrained_revision) for x in set(sources)}
         config.pretrained_path = sources[-1]
         trusted, scale = consent(config, map(Path, folders.values()))
-        self._trained = robolit.load(folders[sources[-1]], device=config.device, trust_code=trusted)
+        try:
+            self._trained = robolit.load(folders[sources[-1]], device=config.device, trust_code=trusted)
+        except RobolitError as error:
+            raise RobolitError(str(error).replace("--trust-code", "--policy.trust_code=true")) from None
         self._guard = Guard.of(self._trained, scale)
         require_fitting_launch(self._guard)
         self._trained.require_cameras_left(config.absent_cameras)
