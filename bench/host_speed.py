@@ -14,13 +14,14 @@ import statistics
 import time
 from collections import defaultdict
 from dataclasses import replace
+from types import SimpleNamespace
 
 import torch
 from accelerate import init_empty_weights
 from lerobot.configs.types import FeatureType, PolicyFeature
 from lerobot.policies.factory import get_policy_class, make_policy_config
 
-from robolit.hosts import HostSpec, host_class
+from robolit.hosts import host_class
 from robolit.method import RECIPES, Batch, Observation, Policy
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -39,7 +40,9 @@ def materialize(module):
 
 def build_ours(name, horizon):
     size = host_class(name).sizes["full"]
-    spec = HostSpec(CAMERAS, STATE, ACTION, horizon, size.interface)
+    spec = SimpleNamespace(
+        cameras=CAMERAS, state_size=STATE, action_size=ACTION, horizon=horizon, interface=size.interface
+    )
     if name == "smolvla":
         host = host_class(name)(spec, size.options)
     else:

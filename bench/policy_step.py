@@ -2,7 +2,7 @@
 
     PYTHONPATH=src python bench/policy_step.py [--modes fp32 bf16 compile fsdp] [--train-backbone]
 
-Needs only torch and transformers. The backbone has its real architecture and random weights, so nothing is downloaded.
+Needs only torch, transformers and pydantic. The backbone has its real architecture and random weights, so nothing is downloaded.
 """
 
 import argparse
@@ -11,12 +11,12 @@ import statistics
 import tempfile
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import torch
 from torch.distributed.fsdp import fully_shard
 from transformers import BertConfig, Dinov2Config
 
-from robolit.hosts import HostSpec
 from robolit.hosts.compact.backbone import Language
 from robolit.hosts.compact.host import CompactHost
 from robolit.hosts.weights import TINY
@@ -28,13 +28,14 @@ DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 def build(recipe: str) -> Policy:
     with tempfile.TemporaryDirectory() as name:
-        folder, depth = Path(name), max(SIZE.options["vision_taps"])
+        folder, depth = Path(name), max(SIZE.options.vision_taps)
         Language(TINY, [1], None).save(folder / "language")
         BertConfig(hidden_size=384, intermediate_size=1536, num_hidden_layers=6).save_pretrained(folder / "language")
         vision = Dinov2Config(hidden_size=384, num_attention_heads=6, num_hidden_layers=depth, image_size=518)
         vision.save_pretrained(folder / "vision")
         torch.manual_seed(0)
-        host = CompactHost(HostSpec(CAMERAS, 8, 7, HORIZON, SIZE.interface), SIZE.options, folder)
+        robot = {"cameras": CAMERAS, "state_size": 8, "action_size": 7, "horizon": HORIZON}
+        host = CompactHost(SimpleNamespace(**robot, interface=SIZE.interface, extra_parameters=0), SIZE.options, folder)
     return Policy(host, RECIPES[recipe], SIZE.interface, 8).to(DEVICE)
 
 
@@ -59,7 +60,7 @@ def milliseconds(function, repeats: int) -> float:
 
 
 def measure(reference: Policy, mode: str, train_backbone: bool, repeats: int) -> str:
-    policy, side = copy.deepcopy(reference), SIZE.options["image_size"]
+    policy, side = copy.deepcopy(reference), SIZE.options.image_size
     policy.enter(2, train_backbone)
     batch, one = random_batch(SIZE.batch_size, side), random_batch(1, side).observation
     noise, level = torch.randn_like(batch.actions), torch.rand(SIZE.batch_size, device=DEVICE)

@@ -19,7 +19,7 @@ from robolit.deploy import openpi
 
 CLIENTS, CONNECTIONS, REQUESTS, SEEDS, HEIGHT = 4, 20, 50, 16, 480
 policy = robolit.load(sys.argv[1])
-state, random = np.float32(policy.card.state_range.high), np.random.default_rng(0)
+state, random = np.float32(policy.config.state_range.high), np.random.default_rng(0)
 
 
 def frames(sizes):
@@ -32,7 +32,9 @@ def ask(connection, images, seed):
 
 
 def latency(url):
-    images = frames({name: (HEIGHT, HEIGHT * width // height) for name, (height, width) in policy.card.cameras.items()})
+    images = frames(
+        {name: (HEIGHT, HEIGHT * width // height) for name, (height, width) in policy.config.image_sizes.items()}
+    )
     with connect(url, compression=None) as connection:
         connection.recv()
         jobs = {
@@ -50,7 +52,7 @@ def latency(url):
 
 
 def soak(url, server):
-    images, memory = frames(policy.card.cameras), []
+    images, memory = frames(policy.config.image_sizes), []
     wanted = [policy.predict(images, state, "pick it up", seed) for seed in range(SEEDS)]
 
     def visit(number):

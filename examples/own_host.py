@@ -22,7 +22,7 @@ INTERFACE = InterfaceConfig(latents=8, width=32, heads=2, groups=2, goal_tokens=
 
 class OwnHost(TrainableHost):
     # "tiny" is what the contract suite builds, and "full" what `robolit train` does by default.
-    sizes = {  # noqa: RUF012
+    sizes = {
         "tiny": Size({"layers": 2}, INTERFACE, steps=200, batch_size=16, lr=3e-3),
         "full": Size({"layers": 4}, INTERFACE, steps=5000, batch_size=64, lr=1e-3, backbone_lr=1e-3),
     }

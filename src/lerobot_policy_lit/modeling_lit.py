@@ -70,20 +70,19 @@ class LitPolicy(PreTrainedPolicy):
         return True
 
     def _observation(self, batch: dict[str, Any]) -> Observation:
-        state, task, images, present = batch[STATE], batch["task"], {}, {}
+        state, task, frames = batch[STATE], batch["task"], dict[str, Any]()
         for name in self._trained.cameras:
-            if absent := name in self.config.absent_cameras:
-                images[name] = self._trained.blank.to(state.device).expand(len(state), -1, -1, -1)
+            if name in self.config.absent_cameras:
+                frames[name] = [None] * len(state)
             elif IMAGES + name in batch:
-                images[name] = self._trained.resize(name, (255 * batch[IMAGES + name]).round().to(torch.uint8))
+                frames[name] = (255 * batch[IMAGES + name]).round().to(torch.uint8)
             else:
                 raise RobolitError(f"No image from {name}. To do without, pass --policy.absent_cameras='[{name}]'.")
-            present[name] = torch.full((len(state),), not absent, device=state.device)
-        return Observation(state, [task] * len(state) if isinstance(task, str) else list(task), images, present)
+        return self._trained.observe(state, [task] * len(state) if isinstance(task, str) else list(task), frames)
 
     def _state(self, batch: dict[str, Any]) -> np.ndarray:
         """In the robot's units. An episode's first must look like the policy's."""
-        states = self._trained.card.state_range.restore(batch[STATE].float().cpu().numpy())
+        states = self._trained.config.state_range.restore(batch[STATE].float().cpu().numpy())
         if not self._admitted:
             for state in states.round(4):
                 self._guard.require_state(state)
@@ -91,10 +90,10 @@ class LitPolicy(PreTrainedPolicy):
         return states
 
     def _in_units(self, actions: Tensor) -> np.ndarray:
-        return self._trained.card.action_range.restore(actions.detach().float().cpu().numpy())
+        return self._trained.config.action_range.restore(actions.detach().float().cpu().numpy())
 
     def _normalized(self, actions: np.ndarray, like: Tensor) -> Tensor:
-        return torch.from_numpy(self._trained.card.action_range.normalize(actions)).to(like)
+        return torch.from_numpy(self._trained.config.action_range.normalize(actions)).to(like)
 
     @torch.no_grad()
     def _sample(self, batch: dict[str, Any], guidance: Guidance | None = None) -> Tensor:

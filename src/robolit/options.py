@@ -2,25 +2,54 @@
 
 import json
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from typing import Any, get_args, get_origin, get_type_hints
+
+from pydantic import TypeAdapter, ValidationError
 
 from robolit.errors import RobolitError, unknown
 from robolit.storage import read_json
 
 MAX_FILE_BYTES = 2**20
+_PLAINLY = {"Input should": "must", "greater than or equal to": "at least", "less than or equal to": "at most"}
+
+
+@cache
+def hints(options: type) -> dict[str, Any]:
+    """The type of each field of a dataclass, with its bounds."""
+    return get_type_hints(options, include_extras=True)
+
+
+def convert(label: str, hint: Any, value: Any) -> Any:
+    """`value` as the type `hint`. Text is read as that type, so "007" is a number only where one is wanted."""
+    if get_origin(hint) is tuple and isinstance(value, str | Path):
+        raise RobolitError(f"{label} takes a list, such as [{str(value)!r}].")
+    if isinstance(value, bool) and not {bool, Any} & {hint, *get_args(hint)}:
+        raise RobolitError(f"{label} cannot be {value}.")
+    try:
+        return TypeAdapter(hint).validate_python(str(value) if isinstance(value, Path) else value)
+    except ValidationError as error:
+        first = error.errors()[0]
+    if first["type"] == "int_parsing" and isinstance(value, str) and re.fullmatch(r"[\d.]+[eE]\+?\d+", value):
+        return convert(label, hint, float(value))
+    cause = re.sub("|".join(_PLAINLY), lambda match: _PLAINLY[match[0]], first["msg"].partition(", unable")[0])
+    raise RobolitError(f"{label} {cause}, not {value!r:.80}.")
+
+
+def converted(options: Mapping[str, Any], types: Mapping[str, Any]) -> dict[str, Any]:
+    """Each option as its type in `types`. One that is None is left out, and one that is unknown is refused."""
+    for name in options.keys() - types.keys():
+        raise unknown("option", name, types)
+    return {
+        name: convert(f"--{name.replace('_', '-')}", types[name], x) for name, x in options.items() if x is not None
+    }
 
 
 def check_types(options: Any) -> None:
     """What the command line's parser checks, for a dataclass that was filled in from Python."""
-    for name, hint in get_type_hints(type(options)).items():
-        value = getattr(options, name)
-        if get_origin(hint) is tuple and isinstance(value, str | Path):
-            raise RobolitError(f"{name} takes a list, such as [{str(value)!r}].")
-        for literal in (part for part in (hint, *get_args(hint)) if get_origin(part) is Literal):
-            if value not in (*get_args(literal), getattr(type(options), name)) and type(value) not in get_args(hint):
-                raise unknown(name, value, get_args(literal))
+    converted(vars(options), hints(type(options)))  # type: ignore[arg-type]
 
 
 def listed(*items: str | Path | Sequence[str | Path]) -> list[str | Path]:
@@ -37,17 +66,24 @@ def shard_of[T](items: list[T], shard: str | None) -> list[T]:
     return items[index * len(items) // count : (index + 1) * len(items) // count]
 
 
+def _word(value: Any) -> str:
+    if isinstance(value, str | int | float | Path):
+        return str(value)
+    return f"<{getattr(value, 'name', None) or getattr(value, '__name__', type(value).__name__)}>"  # only in Python
+
+
 def as_words(options: dict[str, Any]) -> list[str]:
+    """The flags that give these options on a command line."""
     words = []
     for name, value in options.items():
         flag = name.replace("_", "-")
         if isinstance(value, bool):
             words.append(f"--{'' if value else 'no-'}{flag}")
         elif isinstance(value, list | tuple):
-            words += [f"--{flag}", *map(str, value)]
+            words += [f"--{flag}", *map(_word, value)]
         elif value is not None:
             value = int(value) if isinstance(value, float) and value.is_integer() else value
-            text = json.dumps(value, default=str) if isinstance(value, dict) else str(value)
+            text = json.dumps(value, default=str) if isinstance(value, dict) else _word(value)
             words += [f"--{flag}={text}"] if text.startswith("-") else [f"--{flag}", text]
     return words
 
@@ -55,24 +91,20 @@ def as_words(options: dict[str, Any]) -> list[str]:
 def _read_yaml(path: Path) -> Any:
     import yaml
 
-    class Loader(yaml.SafeLoader):
+    class Loader(yaml.BaseLoader):
+        """Leaves every value as text: only its option's type can say whether 007 or 1.10 is a number."""
+
+        def construct_scalar(self, node: Any) -> Any:
+            return None if not node.style and node.value in ("", "~", "null") else node.value
+
         def construct_mapping(self, node: Any, deep: bool = False) -> Any:
             seen = set()
             for key, _ in node.value:  # PyYAML would keep the last in silence.
-                if (name := str(key.value).replace("-", "_")) in seen:
+                if (name := str(key.value)) in seen:
                     raise RobolitError(f"{path} sets {key.value} twice; see line {key.start_mark.line + 1}.")
                 seen.add(name)
             return super().construct_mapping(node, deep)
 
-    # PyYAML reads 1e-4 as text, 010 as eight, and 1:30 as ninety.
-    Loader.yaml_implicit_resolvers = {
-        first: [(tag, rule) for tag, rule in rules if not tag.endswith((":int", ":float", ":timestamp"))]
-        for first, rules in yaml.SafeLoader.yaml_implicit_resolvers.items()
-    }
-    Loader.add_implicit_resolver("!whole", re.compile(r"[-+]?\d+(_\d+)*$"), list("-+0123456789"))
-    Loader.add_implicit_resolver("!real", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"), list("-+.0123456789"))
-    Loader.add_constructor("!whole", lambda _, node: int(node.value))
-    Loader.add_constructor("!real", lambda _, node: float(node.value))
     try:
         if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(path.read_bytes())):
             raise RobolitError(f"{path} uses an alias (*name). Write its value out.")
@@ -81,8 +113,8 @@ def _read_yaml(path: Path) -> Any:
         raise RobolitError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
 
 
-def read_options(path: Path, known: Collection[str]) -> dict[str, Any]:
-    """From YAML or JSON, whose keys are the options' names with dashes or underscores."""
+def read_options(path: Path, types: Mapping[str, Any]) -> dict[str, Any]:
+    """Options of these `types` from YAML or JSON, whose keys are their names with dashes or underscores."""
     if path.stat().st_size > MAX_FILE_BYTES:
         raise RobolitError(f"{path} is larger than the 1 MB that a file of options may be.")
     document = read_json(path) if path.suffix.lower() == ".json" else _read_yaml(path)
@@ -90,7 +122,12 @@ def read_options(path: Path, known: Collection[str]) -> dict[str, Any]:
         raise RobolitError(f"{path} must hold options, one on a line, such as `steps: 5000`.")
     options = {}
     for key, value in document.items():
-        if (name := str(key).replace("-", "_")) not in known:
-            raise unknown(f"key in {path}:", key, known)
+        if (name := str(key).replace("-", "_")) not in types:
+            raise unknown(f"key in {path}:", key, types)
+        if name in options:
+            raise RobolitError(f"{path} sets {name} twice.")
+        if value is not None:
+            alone = get_origin(types[name]) is tuple and not isinstance(value, list)
+            value = convert(f"In {path}, {key}", types[name], [value] if alone else value)
         options[name] = value
-    return options
+    return {name: value for name, value in options.items() if value is not None}

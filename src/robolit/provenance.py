@@ -3,7 +3,7 @@
 from importlib.metadata import version
 
 # Here, since an editable install's metadata keeps the version that it was installed at.
-VERSION = "0.3.1"
+VERSION = "0.4.0"
 
 
 def library_versions(*more: str) -> dict[str, str]:

@@ -5,8 +5,9 @@ adds names through the entry-point groups `robolit.hosts`, `robolit.recipes`, `r
 and `robolit.benchmarks`.
 """
 
+import inspect
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 from pathlib import Path
 from pkgutil import resolve_name
@@ -22,11 +23,15 @@ def reference(value: Any) -> str:
     """`package.module:object` for a class or a function, which `import_object` then finds in this process."""
     module = value.__module__
     if module == "__main__":  # Another process knows a script by its file's name.
-        functions = (member for member in (value, *vars(value).values()) if hasattr(member, "__code__"))
-        files = (Path(function.__code__.co_filename) for function in functions)
-        module = next((file.stem for file in files if file.is_file()), module)
+        functions = filter(inspect.isfunction, (value, *vars(value).values()))
+        files = (Path(x.__code__.co_filename) for x in functions if x.__module__ == module)
+        module = next((file.stem for file in files if file.is_file() and file.stem != "reprlib"), module)
     _given[name := f"{module}:{value.__qualname__}"] = value
     return name
+
+
+def _is_registered(module: str) -> bool:
+    return any(point.module == module for point in entry_points() if point.group.startswith("robolit."))
 
 
 def import_object(name: str, trusted: bool) -> Any:
@@ -34,11 +39,13 @@ def import_object(name: str, trusted: bool) -> Any:
 
     Args:
         name: The module and the object in it.
-        trusted: Whether the user named it. A name that comes from a file imports nothing new.
+        trusted: Whether the user named it. A name that comes from a file imports only our own code, or a
+            module that an installed package has registered.
     """
     if name in _given:
         return _given[name]
-    if not trusted and name.partition(":")[0] not in sys.modules:
+    module = name.partition(":")[0]
+    if not (trusted or module in sys.modules or module.startswith("robolit.") or _is_registered(module)):
         raise RobolitError(
             f"This needs the outside code {name}, and importing it would run it. "
             "If you trust that code, pass --trust-code (in Python, trust_code=True)."
@@ -54,11 +61,16 @@ class Registry:
     """The parts of one kind. Each is imported only when it is asked for."""
 
     kind: str
-    entries: dict[str, Any]  # by name, the object or its `package.module:object`
+    ours: dict[str, str]  # by name, the `package.module:object` of the part or of a dict that holds it
+    _added: dict[str, Any] = field(default_factory=dict)
 
     def _all(self) -> dict[str, Any]:
         installed = {point.name: point.value for point in entry_points(group=f"robolit.{self.kind}s")}
-        return self.entries | {name: value for name, value in installed.items() if name not in self.entries}
+        return self.ours | {name: value for name, value in (installed | self._added).items() if name not in self.ours}
+
+    def is_ours(self, name: Any) -> bool:
+        """Whether it is the name of a part that robolit ships."""
+        return isinstance(name, str) and name in self.ours
 
     def names(self) -> list[str]:
         """Ours, and then those that installed packages have registered."""
@@ -68,7 +80,7 @@ class Registry:
         """Gives `part` a name in this process. A name that is taken is refused."""
         if self._all().get(name, part) is not part:
             raise RobolitError(f"There is a {self.kind} named {name} already.")
-        self.entries[name] = part
+        self._added[name] = part
 
     def get(self, name: Any, trusted: bool = True) -> Any:
         """The part that `name` stands for.
@@ -79,11 +91,12 @@ class Registry:
         """
         if not isinstance(name, str):
             return name
-        entries = self.entries if name in self.entries else self._all()  # Listing the packages takes a while.
+        entries = self.ours if name in self.ours else self._all()  # Listing the packages takes a while.
         if name not in entries and ":" not in name:
             raise unknown(self.kind, name, [*entries, "package.module:object"])
         found = entries.get(name, name)
-        return import_object(found, trusted or found in entries.values()) if isinstance(found, str) else found
+        found = import_object(found, trusted) if isinstance(found, str) else found
+        return found.get(name, found) if isinstance(found, dict) else found
 
 
 HOSTS = Registry(
@@ -96,6 +109,12 @@ HOSTS = Registry(
         "fastwam": "robolit.hosts.foundation.fastwam:FastWamHost",
         "imagewam": "robolit.hosts.foundation.imagewam:ImageWamHost",
     },
+)
+_PAPERS = ("lit", "baseline", "baseline-pose", "staged", "latents-only", "direct-vision", "no-stage1", "no-pose")
+RECIPES = Registry("recipe", dict.fromkeys((*_PAPERS, "blind"), "robolit.method.recipes:RECIPES"))
+GOALS = Registry("goal", dict.fromkeys(("pose", "joints"), "robolit.data.goals.finding:find_goal"))
+AUGMENTATIONS = Registry(
+    "augmentation", {"none": "robolit.data.augmentation:NONE", "mild": "robolit.data.augmentation:MILD"}
 )
 BENCHMARKS = Registry(
     "benchmark",

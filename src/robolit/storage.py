@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -53,11 +54,18 @@ def write_json(path: Path, document: Any) -> None:
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """The object in a JSON file. A key that is given twice is refused, where `json` would keep the last."""
+
+    def once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(found := dict(pairs)) < len(pairs):
+            raise RobolitError(f"{path} sets {Counter(key for key, _ in pairs).most_common(1)[0][0]} twice.")
+        return found
+
     try:
-        document = json.loads(path.read_bytes())
+        document = json.loads(path.read_bytes(), object_pairs_hook=once_each)
     except FileNotFoundError:
         raise RobolitError(f"{path} is missing.") from None
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise RobolitError(f"{path} is not valid JSON: {error}.") from None
     if not isinstance(document, dict):
         raise RobolitError(f"{path} must hold a JSON object.")
@@ -70,6 +78,18 @@ def check_format(stored: dict[str, Any], path: Path, version: int) -> None:
         raise RobolitError(f"{path} has no format_version, so robolit did not write it. Move it away.")
     if found != version:
         raise RobolitError(f"{path} is in format {found}, and this robolit reads format {version}. Upgrade robolit.")
+
+
+def require_space(needs: dict[Path, float], advice: str) -> None:
+    """Refuses if a disk cannot take the bytes that are to be written to its folders, which need not exist yet."""
+    disks: dict[int, float] = {}
+    for folder, size in needs.items():
+        existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+        disks[disk] = total = disks.get(disk := existing.stat().st_dev, 0) + size
+        if total > (free := shutil.disk_usage(existing).free):
+            raise RobolitError(
+                f"This needs {total / 1e9:.3g} GB on the disk of {folder}, which has {free / 1e9:.3g} free. {advice}"
+            )
 
 
 def append_line(path: Path, record: dict[str, Any]) -> None:
@@ -104,6 +124,13 @@ def differences(stored: Any, wanted: Any, name: str = "") -> list[str]:
             for key in stored | wanted
             for line in differences(stored.get(key), wanted.get(key), f"{name}.{key}" if name else key)
         ]
+    if (
+        isinstance(stored, list)
+        and isinstance(wanted, list)
+        and len(stored) == len(wanted)
+        and dict in map(type, stored)
+    ):
+        return differences(dict(enumerate(stored)), dict(enumerate(wanted)), name)
     return [] if stored == wanted else [f"{name} is {stored!r} there and {wanted!r} here"]
 
 

@@ -19,26 +19,30 @@ from torch import Tensor
 from robolit.data.normalization import QuantileNormalizer
 from robolit.hosts import TrainableHost, host_class
 from robolit.method import RECIPES, Batch, Features, Layer, Observation, Policy, Source, Tokens
+from robolit.parts import to_json
 from robolit.policy.checkpoint import Checkpoint, save_checkpoint
-from robolit.training.card import PolicyCard
+from robolit.policy.config import PolicyConfig
+from robolit.registry import reference
 
 CAMERAS, STATE_SIZE, ACTION_SIZE, HORIZON, FUTURE_FRAMES = ("front", "wrist"), 5, 3, 8, 4
 INSTRUCTIONS = ["lift it", "put the small red cube in the bowl", "open the drawer"]
 SMALLEST_EFFECT = 1e-5
 
 
-def tiny_card(host: str, recipe: str, show_language: bool = False) -> PolicyCard:
+def tiny_config(host: str | type, recipe: str, show_language: bool = False) -> PolicyConfig:
+    """A host at its tiny size under one of the paper's recipes, for a made-up robot with two cameras."""
     size = host_class(host).sizes["tiny"]
-    return PolicyCard(
-        host=host,
-        host_options=size.options,
-        recipe=recipe,
+    return PolicyConfig(
+        host=host if isinstance(host, str) else reference(host),
+        size="tiny",
+        host_options=to_json(size.options),
+        recipe=RECIPES[recipe].showing_language() if show_language else RECIPES[recipe],
         show_language=show_language,
         interface=size.interface,
         horizon=HORIZON,
         execute_steps=HORIZON,
         fps=10.0,
-        cameras=dict.fromkeys(CAMERAS, (32, 32)),
+        image_sizes=dict.fromkeys(CAMERAS, (32, 32)),
         state_names=[f"joint{index}" for index in range(STATE_SIZE)],
         state_range=QuantileNormalizer([-1.0] * STATE_SIZE, [1.0] * STATE_SIZE),
         action_range=QuantileNormalizer([-1.0] * ACTION_SIZE, [1.0] * ACTION_SIZE),
@@ -49,7 +53,7 @@ def tiny_card(host: str, recipe: str, show_language: bool = False) -> PolicyCard
 
 def tiny_policy(host: str, recipe: str, show_language: bool = False) -> tuple[Policy, TrainableHost]:
     torch.manual_seed(0)
-    policy, built = tiny_card(host, recipe, show_language).build()
+    policy, built = tiny_config(host, recipe, show_language).build()
     with torch.no_grad():
         for parameter in policy.parameters():
             parameter.add_(torch.randn_like(parameter), alpha=0.05)
@@ -244,7 +248,7 @@ def check_a_saved_policy_acts_the_same(name: str) -> None:
         policy, host = tiny_policy(name, recipe)
         seen, noise = replace(random_batch(host).observation, future_images={}), fixed_noise(host)
         with tempfile.TemporaryDirectory() as folder:
-            save_checkpoint(Path(folder) / "saved", tiny_card(name, recipe), {}, host, policy.state_dict(), {})
+            save_checkpoint(Path(folder) / "saved", tiny_config(name, recipe), {}, host, policy.state_dict(), {})
             loaded, _ = Checkpoint.open(Path(folder) / "saved").restore()
         same = torch.equal(policy.sample(seen, noise), loaded.eval().sample(seen, noise))
         _require(same, f"Saved and loaded, {recipe} acts differently.")

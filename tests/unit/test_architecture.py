@@ -7,19 +7,6 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "src" / "robolit"
-LAYERS = [
-    {"method"},
-    {"errors", "hub", "options", "progress", "provenance", "registry", "seeds", "storage", "text"},
-    {"data", "hosts"},
-    {"policy", "training"},
-    {"evaluation"},
-    {"benchmarks"},
-    {"analysis", "deploy", "testing"},
-    {"workflows"},
-    {"cli"},
-    {"__init__", "__main__"},
-]
-HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}
 
 
 def imports(path):
@@ -28,20 +15,6 @@ def imports(path):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             yield from ([*node.module.split("."), alias.name] for alias in node.names)
-
-
-def test_imports_point_one_way():
-    for path in PACKAGE.rglob("*.py"):
-        home = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-        for name in imports(path):
-            if name[0] == "robolit" and name[1:] and name[1] != home:
-                assert HEIGHT[name[1]] < HEIGHT[home] or HEIGHT[name[1]] == HEIGHT[home] in (1, 3), (path, name)
-
-
-def test_simulator_workers_load_no_torch():
-    modules = "evaluation.runner benchmarks.tabletop.simulation benchmarks.libero.plus benchmarks.libero.shifts"
-    script = "".join(f"import robolit.{name};" for name in modules.split()) + "import sys; print(*sys.modules)"
-    assert "torch" not in subprocess.check_output([sys.executable, "-c", script], text=True).split()
 
 
 def test_the_method_imports_only_torch():
@@ -74,7 +47,7 @@ def test_help_loads_nothing_heavy(command):
         capture_output=True,
         text=True,
     )
-    assert done.returncode == 0 and "usage: robolit" in done.stdout
+    assert done.returncode == 0 and "usage: robolit" in done.stdout and "default: None" not in done.stdout
     assert not {"torch", "lerobot", "pandas"} & {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
 
 

@@ -1,6 +1,5 @@
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
 
 import tyro
 
@@ -10,7 +9,7 @@ from robolit.cli.common import Json, parse, report
 
 @dataclass
 class Options:
-    """Upload a run's policy to the Hugging Face Hub, with a model card."""
+    """Upload a run's policy to the Hugging Face Hub, with a model trained."""
 
     run: tyro.conf.Positional[Path]
     """A run, or a checkpoint's folder."""
@@ -18,7 +17,7 @@ class Options:
     """As USER/NAME."""
     checkpoint: int | None = None
     """The step of the run's checkpoint. Default: the latest."""
-    public: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
+    public: bool = False
     """Let anyone see it. Otherwise the repository must be private."""
     json: Json = False
 

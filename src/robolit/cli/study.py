@@ -1,28 +1,26 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from tyro.conf import Suppress
-
 import robolit
-from robolit.cli.common import flags_in, parse, report, typed, with_config
-from robolit.cli.train import TrainingOptions
-from robolit.workflows.study_config import StudyConfig
+from robolit.cli.common import given_options, report
+from robolit.cli.train import GROUPS
+from robolit.workflows.study_config import SET_BY_THE_STUDY, StudyConfig
+
+SUMMARY = "Train and score recipes over several seeds at one budget, and compare them. The same command again resumes."
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(StudyConfig, TrainingOptions):
-    """Train and score recipes over several seeds at one budget, and compare them. The same command again resumes."""
-
+class Options(StudyConfig):
     out: Path
     """Where the runs, the results and the report go."""
-    recipe: Suppress[str] = ""
-    seed: Suppress[int] = 0
-    from_stage1: Suppress[None] = None
+    augmentation: str = "none"
+    """For the recipes that name none: none, mild, or package.module:object."""
 
 
 def main(arguments: list[str]) -> None:
-    flags = flags_in(arguments := with_config(Options, arguments)) - {"config", "json"}
-    parsed = parse(Options, "study", arguments)
-    result = robolit.study(**typed(parsed, Options, flags))
+    groups = {"study": Options} | GROUPS
+    options = given_options("study", SUMMARY, groups, arguments, *SET_BY_THE_STUDY, "dry_run", "devices")
+    as_json = options.pop("json", False)
+    result = robolit.study(**options)
     document = result.comparison.document | {"report": result.report, "missing": result.missing}
-    report(document, f"{result.comparison}\n\nThe report is {result.report}", parsed.json)
+    report(document, f"{result.comparison}\n\nThe report is {result.report}", as_json)

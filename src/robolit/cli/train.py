@@ -1,34 +1,27 @@
-from dataclasses import asdict, dataclass, field
-from typing import Annotated, Any
-
-import tyro
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
 
 import robolit
-from robolit.cli.common import Config, Json, JsonObject, flags_in, parse, report, typed, with_config
+from robolit.cli.common import Json, given_options, report
+from robolit.config import SECTIONS
 from robolit.errors import RobolitError
-from robolit.training.config import TrainConfig
+
+SUMMARY = "Train a policy, both stages in one go. The same command again resumes it."
 
 
-@dataclass(frozen=True, kw_only=True)
-class TrainingOptions(TrainConfig):
-    host_options: JsonObject = field(default_factory=dict)
-    """Changes to the host's own options, such as '{"image_size": 112}'."""
-    interface: JsonObject = field(default_factory=dict)
-    """Changes to the sizes of the latent interface, such as '{"latents": 16}'."""
-    joints: JsonObject = field(default_factory=dict)
-    """Where names differ, the URDF's joint for each channel, such as '{"motor1": "shoulder_pan"}'."""
-    config: Config = None
+@dataclass(frozen=True)
+class CommandOptions:
+    config: Path | None = None
+    """A YAML or JSON file of these options. Flags take precedence."""
     json: Json = False
-
-
-@dataclass(frozen=True, kw_only=True)
-class Options(TrainingOptions):
-    """Train a policy, both stages in one go. The same command again resumes it."""
-
-    dry_run: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
+    dry_run: bool = False
     """Only print each stage's parameters and estimated memory. It loads no weights."""
     devices: int = 1
     """With --dry-run, the number of GPUs to estimate for."""
+
+
+GROUPS = SECTIONS | {"command": CommandOptions}
 
 
 def _estimates(stages: list[Any]) -> str:
@@ -42,13 +35,12 @@ def _estimates(stages: list[Any]) -> str:
 
 
 def main(arguments: list[str]) -> None:
-    flags = flags_in(arguments := with_config(Options, arguments))
-    parsed = parse(Options, "train", ["--out", "."] * ("dry_run" in flags and "out" not in flags) + arguments)
-    options = typed(parsed, TrainConfig, flags)
-    if parsed.dry_run:
-        stages = robolit.dry_run(**options, devices=parsed.devices)
-        return report({"stages": list(map(asdict, stages))}, _estimates(stages), parsed.json)
-    if parsed.devices != 1:
+    options = given_options("train", SUMMARY, GROUPS, arguments)
+    as_json, devices = options.pop("json", False), options.pop("devices", 1)
+    if options.pop("dry_run", False):
+        stages = robolit.dry_run(**options, devices=devices)
+        return report({"stages": list(map(asdict, stages))}, _estimates(stages), as_json)
+    if devices != 1:
         raise RobolitError("--devices is for --dry-run. To train on several, use `accelerate launch -m robolit train`.")
     result = robolit.train(**options)
     from accelerate import PartialState
@@ -57,5 +49,5 @@ def main(arguments: list[str]) -> None:
 
     text = f"Trained {result.steps:,} steps: {describe(result.held_out)}.\nThe policy is {result.checkpoint}"
     if PartialState().is_main_process:
-        report(asdict(result), text, parsed.json)
+        report(asdict(result), text, as_json)
     PartialState().destroy_process_group()

@@ -4,8 +4,11 @@ from collections import defaultdict
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
 
 from robolit.data.lerobot.dataset import Channels, Dataset
+from robolit.data.lerobot.frames import read_frames
 from robolit.data.normalization import QuantileNormalizer
 from robolit.method import Batch, Observation, goals_ahead
 
@@ -26,6 +29,8 @@ def held_out_episodes(dataset: Dataset, fraction: float) -> list[int]:
 
 
 class Samples:
+    """For every row of a dataset, its normalised state, action, present pose and goal."""
+
     def __init__(
         self,
         dataset: Dataset,
@@ -51,11 +56,36 @@ class Samples:
         goals, valid = zip(*(goals_ahead(poses, horizon) for poses in self.poses.split(lengths)), strict=True)
         self.goals, self.goal_valid = torch.cat(goals), torch.cat(valid)
         self.last_rows = dataset.last_rows
-        self.held_out_episodes = held_out_episodes(dataset, held_out)
-        self.is_held_out = np.repeat(np.isin(np.arange(len(lengths)), self.held_out_episodes), lengths)
+        self.hold_out(held_out_episodes(dataset, held_out))
+
+    @property
+    def held_out_indices(self) -> list[int]:
+        """The held-out episodes, as the dataset numbers them."""
+        return [self.dataset.episodes[position].index for position in self.held_out_episodes]
+
+    def hold_out(self, positions: list[int]) -> None:
+        """Holds out the episodes at these places in the dataset, and no others."""
+        lengths = [len(episode.rows) for episode in self.dataset.episodes]
+        self.held_out_episodes = positions
+        self.is_held_out = np.repeat(np.isin(np.arange(len(lengths)), positions), lengths)
+
+    def frames(self, rows: np.ndarray) -> dict[str, Tensor]:
+        """Decodes each camera's (rows, 3, height, width) bytes at rising `rows`."""
+        dataset, found = self.dataset, {camera: list[Tensor]() for camera in self.dataset.cameras}
+        for episode in dataset.episodes:
+            if steps := [row - episode.rows.start for row in rows.tolist() if row in episode.rows]:
+                for camera, frames in found.items():
+                    frames += (x[None] for x in read_frames(dataset, episode, camera, steps))
+        # Datasets that were joined may differ in size.
+        return {
+            camera: torch.cat(
+                [interpolate(x, dataset.cameras[camera], mode="bilinear", antialias=True) for x in frames]
+            )
+            for camera, frames in found.items()
+        }
 
     def batch(self, rows: np.ndarray, device: torch.device) -> Batch:
-        """Without images."""
+        """The samples at these rows of the dataset, without images."""
         chunk, last = rows[:, None] + np.arange(self.horizon), self.last_rows[rows, None]
         return Batch(
             Observation(self.states[rows].to(device), [self.dataset.instructions[row] for row in rows]),

@@ -15,19 +15,19 @@ def _code(text: object) -> str:
 
 
 def model_card(checkpoint: Checkpoint, repository: str) -> str:
-    card, training = checkpoint.card, checkpoint.training
-    tags = ["robolit", "robotics", "latent-interface-training", card.recipe]
+    trained, training = checkpoint.config, checkpoint.training
+    tags = ["robolit", "robotics", "latent-interface-training", trained.recipe.name]
     metadata = ModelCardData(library_name="lerobot", pipeline_tag="robotics", tags=tags)
     facts = {
-        "host": _code(card.host),
-        "recipe": _code(card.recipe) + ", with language shown to the expert" * card.show_language,
+        "host": _code(trained.host),
+        "recipe": _code(trained.recipe.name) + ", with language shown to the expert" * trained.show_language,
         "training": f"{training['step']:,} of {training['steps']:,} steps, seed {training['seed']}, "
         + ("with" if training["augment"] else "without")
         + " augmentation",
-        "cameras": ", ".join(f"{_code(name)} ({size[0]} by {size[1]})" for name, size in card.cameras.items()),
-        "state": ", ".join(map(_code, card.state_names)),
-        "actions": f"{card.horizon} of {len(card.action_range.low)} numbers at {card.fps:g} Hz, "
-        f"of which {card.execute_steps} are executed",
+        "cameras": ", ".join(f"{_code(name)} ({size[0]} by {size[1]})" for name, size in trained.image_sizes.items()),
+        "state": ", ".join(map(_code, trained.state_names)),
+        "actions": f"{trained.horizon} of {len(trained.action_range.low)} numbers at {trained.fps:g} Hz, "
+        f"of which {trained.execute_steps} are executed",
     }
     rows = "\n".join(f"| {name} | {value} |" for name, value in facts.items())
     return f"""---

@@ -64,18 +64,18 @@ class Guard:
     def of(cls, policy: TrainedPolicy, scale: float = 1.0) -> "Guard":
         """`scale` multiplies the limits on a step and on the lead. Infinity lifts every limit."""
         require_at_least(0.01, limit_scale=scale)
-        card = policy.card
-        if not (limits := card.limits):
+        trained = policy.config
+        if not (limits := trained.limits):
             note("This run records no limits of motion, so its actions are only kept near their range. Retrain it.")
-            low, high = card.action_range.restore(np.array([[-2.0], [2.0]])).tolist()
+            low, high = trained.action_range.restore(np.array([[-2.0], [2.0]])).tolist()
             unknown: list[float | None] = [None] * len(low)
             limits = Limits([""] * len(low), low, high, np.subtract(high, low).tolist(), unknown, unknown)
         if limits.follows is None:
-            motors = {name: x for x, name in enumerate(card.state_names) if is_joint(name) or name.endswith(".pos")}
+            motors = {name: x for x, name in enumerate(trained.state_names) if is_joint(name) or name.endswith(".pos")}
             limits = replace(limits, follows=[motors.get(name) for name in limits.names])
         if scale == math.inf:
             note("The limits of motion are lifted.")
-        return cls(limits, card.state_names, card.fps, scale)
+        return cls(limits, trained.state_names, trained.fps, scale)
 
     def require_rate(self, fps: float, flag: str) -> None:
         """Raises unless `fps`, which the option `flag` sets, is the policy's rate in Hz."""

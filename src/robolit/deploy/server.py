@@ -41,8 +41,8 @@ class _Service:
     ) -> None:
         self._policy, self._absent, self._rename, self._prompt = policy, dict.fromkeys(absent), rename, prompt
         self._guard = guard
-        for name in set(rename.values()) - {*policy.card.cameras, "state"}:
-            raise unknown("camera", name, policy.card.cameras)
+        for name in set(rename.values()) - {*policy.config.image_sizes, "state"}:
+            raise unknown("camera", name, policy.config.image_sizes)
         # One thread for all clients: each thread that calls torch keeps a pool of its own.
         self.worker = ThreadPoolExecutor(1)
         self.worker.submit(policy.warm_up, absent).result()
@@ -50,12 +50,12 @@ class _Service:
     def _metadata(self) -> dict[str, Any]:
         from robolit.deploy import openpi
 
-        card = self._policy.card
+        trained = self._policy.config
         return {
-            "cameras": {name: card.cameras[name] for name in self._policy.cameras if name not in self._absent},
-            "state": card.state_names,
-            "action": card.limits.names if card.limits else None,
-            **{name: getattr(card, name) for name in ("horizon", "execute_steps", "fps")},
+            "cameras": {name: trained.image_sizes[name] for name in self._policy.cameras if name not in self._absent},
+            "state": trained.state_names,
+            "action": trained.limits.names if trained.limits else None,
+            **{name: getattr(trained, name) for name in ("horizon", "execute_steps", "fps")},
             "units": " or ".join(self._guard.limits.units or []) or None,
             "limit_scale": self._guard.scale,
             "max_prompt_characters": openpi.MAX_TEXT,

@@ -2,45 +2,58 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, is_dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from robolit.errors import RobolitError
+from robolit.errors import RobolitError, unknown
 from robolit.method import Host, InterfaceConfig
+from robolit.options import convert, hints
+
+if TYPE_CHECKING:
+    from robolit.policy.config import PolicyConfig
 
 
-@dataclass(frozen=True)
-class HostSpec:
-    """The robot and the interface that a host is built for."""
-
-    cameras: tuple[str, ...]
-    state_size: int
-    action_size: int
-    horizon: int
-    interface: InterfaceConfig
-    extra_parameters: int = 0  # A host that `grows` enlarges its expert by at least this many.
-
-
-@dataclass(frozen=True)
 class Size:
-    """One size of a host, and the training that suits it."""
+    """One size of a host, and the training that suits it.
 
-    options: dict[str, Any] = field(default_factory=dict)
-    interface: InterfaceConfig = field(default_factory=InterfaceConfig)
-    steps: int = 30_000
-    batch_size: int = 128
-    lr: float = 1e-4
-    backbone_lr: float = 1e-5
-    weight_decay: float = 0.01
-    muon: bool = False  # in place of AdamW, for the hidden matrices
-    horizon_seconds: float = 1.0
-    bf16: bool = False  # on a CUDA device
-    cache_gb: float = 15.0
+    Args:
+        options: The host's own options: a frozen dataclass, or a dict whose values show their types.
+        interface: The sizes of the method's parts. Default: the paper's.
+        horizon_seconds: How far ahead a chunk reaches.
+        defaults: Any options of `robolit train`, such as `steps`, `batch_size` and `lr`.
+    """
+
+    def __init__(
+        self,
+        options: Any = None,
+        interface: InterfaceConfig | None = None,
+        *,
+        horizon_seconds: float = 1.0,
+        **defaults: Any,
+    ) -> None:
+        self.options, self.interface = options or {}, interface or InterfaceConfig()
+        self.horizon_seconds, self.defaults = horizon_seconds, defaults
+
+
+def with_changes(kind: str, usual: Any, changes: dict[str, Any]) -> Any:
+    """A dataclass or a dict of options with some of them changed. Messages call each one a `kind`."""
+    if is_dataclass(usual):
+        values, types = vars(usual), hints(type(usual))
+    else:
+        values, types = usual, {name: Any if value is None else type(value) for name, value in usual.items()}
+    for name in changes.keys() - values.keys():
+        raise unknown(kind, name, values)
+    try:
+        return type(usual)(
+            **values | {name: convert(f"The {kind} {name}", types[name], x) for name, x in changes.items()}
+        )
+    except ValueError as error:
+        raise RobolitError(str(error)) from None
 
 
 @dataclass(frozen=True)
@@ -73,15 +86,34 @@ class TrainableHost(Host):
     """
 
     sizes: ClassVar[dict[str, Size]]  # "full", and "tiny", which needs no download
+    presets: ClassVar[dict[str, dict[str, Any]]] = {}  # for --preset: other defaults, laid over the size's
     image_size: tuple[int, int]
     # For a world model: it is given the frames that lie these many steps ahead.
     sees_future: ClassVar[bool] = False
     future_steps: tuple[int, ...] = ()
     grows: ClassVar[bool] = False
 
-    def __init__(self, spec: HostSpec, options: dict[str, Any], assets: Path | None = None) -> None:
+    def __init__(self, spec: "PolicyConfig", options: Any, assets: Path | None = None) -> None:
+        """Builds the host for one robot.
+
+        Args:
+            spec: Gives the `cameras`, `state_size`, `action_size`, `horizon`, `interface` and `extra_parameters`.
+            options: The size's options with the user's changes, in the type that the size holds them in.
+            assets: The folder that `save_assets` wrote, when a checkpoint is loaded.
+        """
         super().__init__()
-        self.spec = spec
+        self.spec, self.options = spec, options
+
+    @classmethod
+    def design_for(cls, size: str) -> type["TrainableHost"]:
+        """The class that builds a size: this one, unless that size has a design of its own."""
+        return cls
+
+    @classmethod
+    def typed_options(cls, stored: dict[str, Any]) -> Any:
+        """Options as a run stores them, in the type that the sizes hold them in."""
+        usual = next(iter(cls.sizes.values())).options
+        return with_changes("host option", usual, stored) if is_dataclass(usual) else stored
 
     def fit(self, states: Tensor, actions: Tensor) -> None:
         """Fits buffers to all of the dataset's normalised states and actions, once, before training."""
@@ -98,6 +130,7 @@ class TrainableHost(Host):
         return [layer for stack in self.stacks(with_images=True) for layer in stack.layers]
 
     def frame_encoder(self) -> FrameEncoder | None:
+        """The part of the backbone whose output can be cached, if there is one."""
         return None
 
     def resize(self, frames: Tensor) -> Tensor:

@@ -3,8 +3,9 @@
 from robolit.method.goal import GoalEncoder, PoseDecoder, goals_ahead, pose_loss
 from robolit.method.host import Guidance, Host, ParameterRoles
 from robolit.method.interface import InterfaceConfig, KeyValueProjection, LatentInterface
-from robolit.method.policy import Output, Policy, total_loss
-from robolit.method.recipes import POSE_WEIGHT, RECIPES, Recipe, Source, Stage
+from robolit.method.losses import POSE_WEIGHT, LossInputs, LossTerm
+from robolit.method.policy import Output, Policy
+from robolit.method.recipes import RECIPES, Recipe, Source, Stage
 from robolit.method.tensors import Batch, Features, Layer, Observation, Tokens
 
 __all__ = [
@@ -19,6 +20,8 @@ __all__ = [
     "KeyValueProjection",
     "LatentInterface",
     "Layer",
+    "LossInputs",
+    "LossTerm",
     "Observation",
     "Output",
     "ParameterRoles",
@@ -30,5 +33,4 @@ __all__ = [
     "Tokens",
     "goals_ahead",
     "pose_loss",
-    "total_loss",
 ]

@@ -7,22 +7,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from robolit.method.goal import GoalEncoder, PoseDecoder, pose_loss
+from robolit.method.goal import GoalEncoder, PoseDecoder
 from robolit.method.host import Guidance, Host
 from robolit.method.interface import InterfaceConfig, LatentInterface
-from robolit.method.recipes import POSE_WEIGHT, Recipe, Source, Stage
+from robolit.method.losses import LossInputs
+from robolit.method.recipes import Recipe, Source, Stage
 from robolit.method.tensors import Batch, Features, Observation, Tokens
 
 
 @dataclass(frozen=True)
 class Output:
+    """What a training pass gives."""
+
     loss: Tensor
-    parts: dict[str, Tensor]  # "action"; "pose", before its weight; and the host's own
-    decoded_goal: Tensor | None
-
-
-def total_loss(parts: dict[str, Tensor]) -> Tensor:
-    return torch.stack([POSE_WEIGHT * part if name == "pose" else part for name, part in parts.items()]).sum()
+    parts: dict[str, Tensor]  # "action", the host's own, and each of the stage's terms before its weight
+    decoded_goal: Tensor | None  # (batch, goal size), normalised
 
 
 class Policy(nn.Module):
@@ -84,25 +83,33 @@ class Policy(nn.Module):
         return self.host.condition(groups), features, latents
 
     def decode_goal(self, features: Features, latents: list[Tensor]) -> Tensor:
+        """The normalised goal, (batch, goal size), from what `condition` returned."""
         if self.pose_decoder is None:
             raise ValueError("This recipe has no pose decoder.")
         return self.pose_decoder(latents[-1] if latents else _pooled(features))
 
     def forward(self, batch: Batch, noise: Tensor | None = None, time: Tensor | None = None) -> Output:
+        """The stage's losses on a batch. The host draws the `noise` and its level, `time`, unless they are given."""
         conditioning, features, latents = self.condition(batch.observation, batch.goal)
         action_loss = self.host.action_loss(conditioning, batch.actions, batch.action_mask, noise, time)
-        parts = {"action": action_loss} | features.losses
-        decoded = None
-        if self.pose_decoder and self.stage.pose_loss:
-            decoded = self.decode_goal(features, latents)
-            parts["pose"] = pose_loss(decoded, batch.goal, batch.goal_valid)
-        return Output(total_loss(parts), parts, decoded)
+        decoded = self.decode_goal(features, latents) if self.stage.pose_loss else None
+        inputs = LossInputs(batch, features, latents, decoded)
+        terms = {term.name: term.function(inputs) for term in self.stage.losses}
+        parts = {"action": action_loss} | features.losses | terms
+        return Output(self.stage.total(parts), parts, decoded)
 
     @torch.no_grad()
     def sample(
         self, observation: Observation, noise: Tensor, goal: Tensor | None = None, guidance: Guidance | None = None
     ) -> Tensor:
-        """A chunk of normalised actions. The latents are computed once, not at each denoising step."""
+        """Normalised actions, (batch, horizon, action size). The latents are computed once for the whole chunk.
+
+        Args:
+            observation: What the policy sees.
+            noise: Where sampling starts, (batch, *host.noise_shape).
+            goal: In Stage 1, the normalised goal, (batch, goal size).
+            guidance: Replaces the velocity at each sampling step.
+        """
         return self.host.sample(self.condition(observation, goal)[0], noise, guidance)
 
 

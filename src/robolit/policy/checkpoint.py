@@ -3,6 +3,7 @@
 import hashlib
 import shutil
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,13 @@ from robolit.errors import RobolitError
 from robolit.hosts import TrainableHost
 from robolit.hosts.weights import aligned
 from robolit.method import Policy
+from robolit.parts import from_json, to_json
 from robolit.policy.checksum import tensor_digest
+from robolit.policy.config import PolicyConfig
 from robolit.policy.lerobot_files import lerobot_config, processors
-from robolit.storage import atomic, check_format, digest, read_json, write_json
-from robolit.training.card import PolicyCard
+from robolit.policy.migration import FORMAT_VERSION, current_checkpoint
+from robolit.storage import atomic, digest, read_json, write_json
 
-FORMAT_VERSION = 1
 CONFIG, WEIGHTS, OPTIMIZER, ASSETS = "config.json", "model.safetensors", "optimizer.safetensors", "host"
 FIX = "Restore it, or delete the checkpoint's folder to fall back on the one before."
 
@@ -36,16 +38,17 @@ def _file_digest(path: Path) -> str:
 
 def save_checkpoint(
     folder: Path,
-    card: PolicyCard,
+    config: PolicyConfig,
     training: dict[str, Any],
     host: TrainableHost,
     weights: dict[str, Tensor],
     optimizer: dict[str, Tensor],
 ) -> None:
+    """Writes a checkpoint's folder, whole or not at all. `training` says where in which run it was saved."""
     tensors = {WEIGHTS: weights, OPTIMIZER: optimizer}
     with atomic(folder) as draft:
         draft.mkdir(parents=True)
-        for pipeline in processors(card, "cpu"):
+        for pipeline in processors(config, "cpu"):
             pipeline.save_pretrained(draft, config_filename=f"{pipeline.name}.json")
         host.save_assets(draft / ASSETS)
         # Without these the policy would still run, with the wrong words or units.
@@ -54,37 +57,45 @@ def save_checkpoint(
         )
         description = {
             "format_version": FORMAT_VERSION,
-            "policy": card.to_json(),
+            "policy": to_json(config),
             "training": training,
             "tensors": {name: tensor_digest(named) for name, named in tensors.items()},
             "files": {path.relative_to(draft).as_posix(): _file_digest(path) for path in vital},
         }
-        write_json(draft / CONFIG, lerobot_config(card) | {"robolit": description})
+        write_json(draft / CONFIG, lerobot_config(config) | {"robolit": description})
         for name, named in tensors.items():
             # Copied, since safetensors refuses tied weights.
             unshared = {key: tensor.detach().to("cpu", copy=True).contiguous() for key, tensor in named.items()}
-            save_file(unshared, draft / name, metadata=_seal(description))
+            try:
+                save_file(unshared, draft / name, metadata=_seal(description))
+            except SafetensorError as error:
+                raise RobolitError(f"{draft / name} could not be written: {error}. Earlier ones are whole.") from None
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A checkpoint's folder. Its tensors are read, and checked, only when they are asked for."""
+
     folder: Path
-    description: dict[str, Any]
+    description: dict[str, Any]  # in today's format
+    id: str  # a digest of the description as it was stored
 
     @classmethod
     def open(cls, folder: Path) -> "Checkpoint":
+        """Refuses a folder whose small files are missing or changed."""
         description = read_json(folder / CONFIG).get("robolit")
         if not isinstance(description, dict):
             raise RobolitError(f"{folder} was not written by `robolit train`: its {CONFIG} has no robolit entry.")
-        check_format(description, folder / CONFIG, FORMAT_VERSION)
+        found = cls(folder, current_checkpoint(description, folder / CONFIG), digest(description))
         for name, expected in description["files"].items():
             if not (folder / name).is_file() or _file_digest(folder / name) != expected:
                 raise RobolitError(f"{folder / name} is missing or changed. {FIX}")
-        return cls(folder, description)
+        return found
 
-    @property
-    def card(self) -> PolicyCard:
-        return PolicyCard.from_json(self.description["policy"])
+    @cached_property
+    def config(self) -> PolicyConfig:
+        """The policy's settings. Reading them imports no outside code."""
+        return from_json(PolicyConfig, self.description["policy"])
 
     @property
     def training(self) -> dict[str, Any]:
@@ -92,10 +103,11 @@ class Checkpoint:
         return self.description["training"]
 
     def tensors(self, name: str) -> dict[str, Tensor]:
+        """Those of the file `WEIGHTS` or `OPTIMIZER`, if it is whole and belongs here."""
         path = self.folder / name
         try:
             with safe_open(path, "pt") as file:
-                if file.metadata() != _seal(self.description):
+                if file.metadata() != {"robolit": self.id}:
                     raise RobolitError(f"{path} does not belong with the {CONFIG} beside it. {FIX}")
                 tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
         except FileNotFoundError:
@@ -128,12 +140,14 @@ class Checkpoint:
         return [CONFIG, WEIGHTS, OPTIMIZER, *pipelines, *self.description["files"]]
 
     def copy_to(self, folder: Path) -> None:
+        """Copies all of its files."""
         shutil.copytree(self.folder, folder, dirs_exist_ok=True)
 
-    def restore(self) -> tuple[Policy, TrainableHost]:
-        """The policy, offline, on the CPU."""
-        weights = self.tensors(WEIGHTS)  # First, since it shows that the card is the one that was saved.
+    def restore(self, trusted: bool = False) -> tuple[Policy, TrainableHost]:
+        """The policy, offline, on the CPU. Outside code that it names is imported only if it is `trusted`."""
+        weights = self.tensors(WEIGHTS)  # First, since it shows that the config is the one that was saved.
+        config = from_json(PolicyConfig, self.description["policy"], trusted=True) if trusted else self.config
         with torch.random.fork_rng(devices=[]):  # Loading must not disturb the caller's random numbers.
-            policy, host = self.card.build(self.folder / ASSETS)
+            policy, host = config.build(self.folder / ASSETS, trusted=trusted)
         self._set(policy, weights)
         return policy, host

@@ -7,23 +7,33 @@ from typing import Any
 
 from robolit.errors import RobolitError
 from robolit.policy.checkpoint import CONFIG, WEIGHTS, Checkpoint
-from robolit.storage import PARTIAL, discard, read_lines, write_lines
+from robolit.policy.migration import current_run
+from robolit.storage import PARTIAL, discard, read_json, read_lines, write_lines
 
 MANIFEST = "run.json"
 
 
 @dataclass(frozen=True)
 class Run:
+    """A run's folder, which need not exist yet."""
+
     folder: Path
+
+    def manifest(self) -> dict[str, Any] | None:
+        """Its run.json in today's format, if it has one."""
+        return current_run(read_json(path), path) if (path := self.folder / MANIFEST).exists() else None
 
     @property
     def metrics(self) -> Path:
+        """The file of its losses and health checks."""
         return self.folder / "metrics.jsonl"
 
     def checkpoint(self, step: int) -> Path:
+        """The folder of the checkpoint at `step`, which counts over both stages."""
         return self.folder / "checkpoints" / f"{step:06d}"
 
     def saved_steps(self) -> list[int]:
+        """The steps of its whole checkpoints, in order."""
         return sorted(int(path.name) for path in self.folder.glob("checkpoints/*") if path.name.isdecimal())
 
     def rewind(self, step: int) -> None:
@@ -33,6 +43,7 @@ class Run:
             shutil.rmtree(leftover)
 
     def prune(self, keep: int, stage1_step: int) -> None:
+        """Deletes all but the last `keep` checkpoints and the one that ended Stage 1."""
         for step in [step for step in self.saved_steps() if step != stage1_step][:-keep]:
             discard(self.checkpoint(step))
 

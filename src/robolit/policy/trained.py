@@ -14,17 +14,19 @@ from robolit.errors import RobolitError, unknown
 from robolit.hub import folder_or_download
 from robolit.method import Guidance, Observation
 from robolit.policy.checkpoint import Checkpoint
+from robolit.policy.observations import Frames, observe
 from robolit.policy.protocol import Query
 from robolit.policy.run import find_checkpoint
 from robolit.progress import note
-from robolit.registry import HOSTS
 
 ASPECT_TOLERANCE = 0.02
 
 
 class TrainedPolicy:
+    """A checkpoint that is ready to act. `robolit.load` makes one."""
+
     @torch.inference_mode(False)  # Weights made in that mode could never be used outside it.
-    def __init__(self, checkpoint: Checkpoint, device: str | torch.device) -> None:
+    def __init__(self, checkpoint: Checkpoint, device: str | torch.device, trust_code: bool = False) -> None:
         training = checkpoint.training
         if training["stage"] == 1:
             raise RobolitError(
@@ -33,9 +35,8 @@ class TrainedPolicy:
             )
         if training["step"] < training["steps"]:
             note(f"{checkpoint.folder} is from step {training['step']:,} of {training['steps']:,}.")
-        self.checkpoint, self.card = checkpoint, checkpoint.card
-        self.model, self.host = checkpoint.restore()
-        self.blank = torch.zeros(3, *self.host.image_size, dtype=torch.uint8)  # stands for an absent camera
+        self.checkpoint, self.config = checkpoint, checkpoint.config
+        self.model, self.host = checkpoint.restore(trust_code)
         try:
             self.model.requires_grad_(False).eval().to(device)
         except (RuntimeError, AssertionError) as error:
@@ -48,19 +49,19 @@ class TrainedPolicy:
     @property
     def cameras(self) -> tuple[str, ...]:
         """Those that it looks at: none, if it is blind."""
-        return tuple(self.card.cameras) if self.model.stage.images else ()
+        return self.config.cameras if self.model.stage.images else ()
 
     @property
     def limits(self) -> Limits:
-        if not self.card.limits:
+        if not self.config.limits:
             raise RobolitError(
                 f"{self.checkpoint.folder} does not record how far its demonstrations moved. Retrain it."
             )
-        return self.card.limits
+        return self.config.limits
 
     def require_cameras_left(self, absent: Sequence[str]) -> None:
-        for name in set(absent) - self.card.cameras.keys():
-            raise unknown("camera", name, self.card.cameras)
+        for name in set(absent) - self.config.image_sizes.keys():
+            raise unknown("camera", name, self.config.image_sizes)
         if self.cameras and set(self.cameras) <= set(absent):
             raise RobolitError(f"The policy needs at least one of its cameras: {', '.join(self.cameras)}.")
 
@@ -69,8 +70,10 @@ class TrainedPolicy:
     ) -> None:
         """One prediction on black images. The first is slow, and shows what would fail."""
         self.require_cameras_left(absent)
-        images = {name: np.zeros((*size, 3), np.uint8) for name, size in {**self.card.cameras, **(sizes or {})}.items()}
-        self.predict({**images, **dict.fromkeys(absent)}, self.card.state_range.low, instruction, seed=0)
+        images = {
+            name: np.zeros((*size, 3), np.uint8) for name, size in {**self.config.image_sizes, **(sizes or {})}.items()
+        }
+        self.predict({**images, **dict.fromkeys(absent)}, self.config.state_range.low, instruction, seed=0)
 
     def predict(
         self, images: Mapping[str, ArrayLike | None], state: ArrayLike, instruction: str, seed: int | None = None
@@ -83,19 +86,28 @@ class TrainedPolicy:
         return self.predict_batch([Query(images, state, instruction, seed)])[0]
 
     def predict_batch(self, queries: Sequence[Query]) -> np.ndarray:
-        states = self.card.state_range.normalize(np.stack([self._state(query.state) for query in queries]))
+        """(queries, horizon, action size) actions, in the dataset's units."""
+        states = self.config.state_range.normalize(np.stack([self._state(query.state) for query in queries]))
         frames = [self._frames(query.images) for query in queries]
-        images, present = {}, {}
-        for name in self.cameras:
-            images[name] = torch.stack([found.get(name, self.blank) for found in frames]).to(self.device)
-            present[name] = torch.tensor([name in found for found in frames], device=self.device)
-        for query in queries:
-            if not isinstance(query.instruction, str):
-                raise RobolitError(f"The instruction must be text, not {query.instruction!r}.")
-        instructions = [query.instruction for query in queries]
-        observation = Observation(torch.from_numpy(states).to(self.device), instructions, images, present)
+        by_camera = {name: [found.get(name) for found in frames] for name in self.cameras}
+        observation = self.observe(torch.from_numpy(states), [query.instruction for query in queries], by_camera)
         actions = self.sample(observation, [query.seed for query in queries])
-        return self.card.action_range.restore(actions.cpu().numpy())
+        return self.config.action_range.restore(actions.cpu().numpy())
+
+    def observe(self, state: Tensor, instructions: list[str], frames: Mapping[str, Frames]) -> Observation:
+        """What the host reads, from a normalised (batch, state size) `state` and each camera's bytes."""
+        for instruction in instructions:
+            if not isinstance(instruction, str):
+                raise RobolitError(f"The instruction must be text, not {instruction!r}.")
+        for camera, given in frames.items():
+            for height, width in {frame.shape[-2:] for frame in given if frame is not None}:
+                trained = self.config.image_sizes[camera]
+                if not min(height, width) or abs(width * trained[0] / (height * trained[1]) - 1) > ASPECT_TOLERANCE:
+                    raise RobolitError(
+                        f"The image from {camera} is {height} high and {width} wide, but the policy was trained on "
+                        f"{trained[0]} by {trained[1]}. Any size will do, in those proportions."
+                    )
+        return observe(self.host, Observation(state.to(self.device), instructions), frames)
 
     def sample(self, observation: Observation, seeds: Sequence[int | None], guidance: Guidance | None = None) -> Tensor:
         """Normalised actions for an observation that is already normalised and resized."""
@@ -108,18 +120,8 @@ class TrainedPolicy:
             raise RobolitError("The policy's actions are not finite. Is the state in the units of its dataset?")
         return actions
 
-    def resize(self, camera: str, frames: Tensor) -> Tensor:
-        """(frames, 3, height, width) bytes, resized exactly as in training."""
-        (height, width), trained = frames.shape[-2:], self.card.cameras[camera]
-        if not min(height, width) or abs(width * trained[0] / (height * trained[1]) - 1) > ASPECT_TOLERANCE:
-            raise RobolitError(
-                f"The image from {camera} is {height} high and {width} wide, but the policy was trained on "
-                f"{trained[0]} by {trained[1]}. Any size will do, in those proportions."
-            )
-        return self.host.resize(frames)
-
     def _state(self, state: ArrayLike) -> np.ndarray:
-        values, names = np.asarray(state), self.card.state_names
+        values, names = np.asarray(state), self.config.state_names
         if values.shape != (len(names),) or values.dtype.kind not in "fiu":
             raise RobolitError(
                 f"The state must be {len(names)} numbers ({', '.join(names)}), not {values.dtype} {values.shape}."
@@ -145,18 +147,25 @@ class TrainedPolicy:
                     f"The image from {name} must be RGB uint8 of shape (height, width, 3), "
                     f"not {image.dtype} of shape {image.shape}."
                 )
-            frames[name] = self.resize(name, torch.from_numpy(image.copy()).permute(2, 0, 1)[None])[0]
+            frames[name] = torch.from_numpy(image.copy()).permute(2, 0, 1)
         return frames
 
 
 def best_device() -> str:
+    """A GPU if there is one, and else the CPU."""
     return str(torch.accelerator.current_accelerator(check_available=True) or "cpu")
 
 
 def load(
     run: str | Path, *, checkpoint: int | None = None, device: str | None = None, trust_code: bool = False
 ) -> TrainedPolicy:
-    """A run's latest checkpoint, or the one at the step `checkpoint`; or a checkpoint's folder, or its Hub id."""
+    """Loads a trained policy.
+
+    Args:
+        run: A run's folder, a checkpoint's folder, or a Hub id.
+        checkpoint: The step of the run's checkpoint. Default: the latest.
+        device: Default: a GPU if there is one.
+        trust_code: Lets it import an outside host that is neither registered nor imported already.
+    """
     found = find_checkpoint(folder_or_download(run, "model"), checkpoint)
-    HOSTS.get(found.card.host, trusted=trust_code)
-    return TrainedPolicy(found, device or best_device())
+    return TrainedPolicy(found, device or best_device(), trust_code)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from torch import nn
 
+from robolit.config import StageSchedule
 from robolit.hosts import Stack, TrainableHost
 from robolit.method import InterfaceConfig, Policy, Source
 from robolit.training.parallel import ParallelConfig
-from robolit.training.plan import StagePlan
 
 GB = 1e9
 FRAMEWORK_BYTES = 1.5 * GB  # CUDA's context, workspaces, and the allocator's slack
@@ -18,6 +18,8 @@ KEPT_PER_LATENT_CHANNEL = 60  # in the interface's three blocks
 
 @dataclass(frozen=True)
 class StageEstimate:
+    """One stage's parameters, and its memory on each device in gigabytes."""
+
     stage: int
     steps: int
     batch_size: int
@@ -59,7 +61,7 @@ def activation_bytes(policy: Policy, host: TrainableHost, interface: InterfaceCo
 
 
 def estimate(
-    policy: Policy, host: TrainableHost, interface: InterfaceConfig, stage: StagePlan, layout: ParallelConfig
+    policy: Policy, host: TrainableHost, interface: InterfaceConfig, stage: StageSchedule, layout: ParallelConfig
 ) -> StageEstimate:
     """Call once the policy is in that stage."""
     parameters, fixed = list(policy.parameters()), set(host.parameter_roles().fixed)

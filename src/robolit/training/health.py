@@ -4,18 +4,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from robolit.data.samples import Samples
 from robolit.method import Batch, Observation, Policy, Source
+from robolit.training.batches import plain_batch
+from robolit.training.held_out import measure
 
-SAMPLES = 16
+SAMPLES, AT_ONCE = 16, 4  # The same on every machine, so that training and `inspect` give the same figures.
 FITTED_FRAMES = 4096
 
 
 @dataclass(frozen=True)
 class Criterion:
+    """What a check claims, the limit that its figure must reach, and what to do if it does not."""
+
     claim: str
     limit: float
     remedy: str
@@ -37,6 +42,12 @@ CRITERIA = {
         0.2,
         "The state may tell all. Record episodes in which the objects move, or train Stage 2 for longer.",
     ),
+    "finds_goal": Criterion(
+        "the decoded goal is nearer than the present pose",
+        1.0,
+        "Train Stage 2 for longer, record more episodes, or raise --pose-weight.",
+        at_most=True,
+    ),
     "follows_goal": Criterion(
         "Stage 1 follows a moved goal", 0.3, "Raise --stage1-steps, or record more varied motions."
     ),
@@ -45,6 +56,8 @@ CRITERIA = {
 
 @dataclass(frozen=True)
 class Check:
+    """One of `CRITERIA`, measured."""
+
     name: str
     figure: float
 
@@ -61,6 +74,7 @@ class Check:
 
 
 def rms(values: Tensor) -> float:
+    """The root mean square of all of the numbers."""
     return values.float().square().mean().sqrt().item()
 
 
@@ -71,6 +85,7 @@ def partners(count: int) -> Tensor:
 
 
 def fixed_noise(policy: Policy, batch: Batch) -> Tensor:
+    """Sampling noise for a batch, the same every time."""
     shape = (len(batch.actions), *policy.host.noise_shape)
     return torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(batch.actions.device)
 
@@ -93,24 +108,28 @@ def _latents_forced(policy: Policy, latents: list[Tensor]) -> Iterator[None]:
         yield
 
 
-def _latent_checks(policy: Policy, batch: Batch) -> list[Check]:
-    seen = replace(batch.observation, future_images={}, future_mask=None)
-    noise, others, unit = fixed_noise(policy, batch), partners(len(batch.actions)), unrelated(batch.actions)
+def _changes(policy: Policy, batch: Batch) -> list[float]:
+    """How far things move when each sample gets another's images or latents."""
+    seen, noise, others = batch.observation, fixed_noise(policy, batch), partners(len(batch.actions))
     swapped = _with_images_of(seen, others)
     conditioning, _, latents = policy.condition(seen, None)
     chunk = policy.host.sample(conditioning, noise)
     with _latents_forced(policy, latents):
-        leak = rms(policy.sample(swapped, noise) - chunk) / unit
+        leak = rms(policy.sample(swapped, noise) - chunk)
     with _latents_forced(policy, [layer[others] for layer in latents]):
-        use = rms(policy.sample(seen, noise) - chunk) / unit
+        use = rms(policy.sample(seen, noise) - chunk)
     conditioning, _, misled = policy.condition(swapped, None)
     if policy.pose_decoder:
-        pose = seen.state if batch.pose is None else batch.pose
-        moved = rms(policy.pose_decoder(misled[-1]) - policy.pose_decoder(latents[-1]))
-        sight = moved / max(rms(batch.goal - pose), 1e-6)
-    else:
-        sight = rms(policy.host.sample(conditioning, noise) - chunk) / unit
-    return [Check("firewall", leak), Check("uses_latents", use), Check("uses_image", sight)]
+        return [leak, use, rms(policy.pose_decoder(misled[-1]) - policy.pose_decoder(latents[-1]))]
+    return [leak, use, rms(policy.host.sample(conditioning, noise) - chunk)]
+
+
+def _latent_checks(policy: Policy, batches: list[Batch]) -> list[Check]:
+    leak, use, sight = map(rms, torch.tensor([_changes(policy, batch) for batch in batches]).T)
+    unit = unrelated(torch.cat([batch.actions for batch in batches]))
+    ahead = max(rms(torch.cat([batch.goal - batch.pose for batch in batches])), 1e-6)  # type: ignore[operator]
+    sight /= ahead if policy.pose_decoder else unit
+    return [Check("firewall", leak / unit), Check("uses_latents", use / unit), Check("uses_image", sight)]
 
 
 def _outline(chunks: Tensor) -> Tensor:
@@ -138,9 +157,29 @@ def _goal_check(policy: Policy, batch: Batch, samples: Samples) -> Check:
 
 
 @torch.no_grad()
-def check_health(policy: Policy, batch: Batch, samples: Samples) -> list[Check]:
-    """Those that apply to the stage that the policy is in. It is left in eval mode."""
-    sees = policy.eval().stage.expert_sees
+def check_health(policy: Policy, samples: Samples, held_out: dict[str, float]) -> list[Check]:
+    """The checks that apply to the stage that the policy is in. It is left in eval mode.
+
+    Args:
+        policy: On its device.
+        samples: They are made on frames from all over its held-out episodes or, without any, the others.
+        held_out: What `measure` gave for these weights on those episodes, if it is known.
+    """
+    sees, checks = policy.eval().stage.expert_sees, []
+    usable = samples.goal_valid.numpy()
+    rows = np.flatnonzero(usable & samples.is_held_out if (usable & samples.is_held_out).sum() > 1 else usable)
+    rows = rows[np.linspace(0, len(rows) - 1, SAMPLES).round().astype(int)]
     if Source.GOAL in sees:
-        return [_goal_check(policy, batch, samples)]
-    return _latent_checks(policy, batch) if Source.LATENTS in sees else []
+        return [_goal_check(policy, plain_batch(policy, samples, rows, {}), samples)]
+    if Source.LATENTS not in sees and not policy.stage.pose_loss:
+        return []
+    distinct, places = np.unique(rows, return_inverse=True)
+    frames = samples.frames(distinct) if policy.stage.images else {}
+    groups = places.reshape(AT_ONCE, -1).T  # A group's frames lie far apart.
+    batches = [plain_batch(policy, samples, distinct[x], {name: frames[name][x] for name in frames}) for x in groups]
+    if Source.LATENTS in sees:
+        checks += _latent_checks(policy, batches)
+    if policy.stage.pose_loss:
+        errors = held_out if "pose_error" in held_out else measure(policy, batches)
+        checks.append(Check("finds_goal", errors["pose_error"] / max(errors["copy_state_error"], 1e-12)))
+    return checks

@@ -21,12 +21,13 @@ def measure(policy: Policy, batches: Iterable[Batch]) -> dict[str, float]:
             copied = pose_loss(
                 batch.observation.state if batch.pose is None else batch.pose, batch.goal, batch.goal_valid
             )
-            terms["pose_error"].append((output.parts["pose"].item(), goals))
+            terms["pose_error"].append((pose_loss(output.decoded_goal, batch.goal, batch.goal_valid).item(), goals))
             terms["copy_state_error"].append((copied.item(), goals))
     return {name: sum(v * n for v, n in pairs) / sum(n for _, n in pairs) for name, pairs in terms.items()}
 
 
 def describe(held_out: dict[str, float]) -> str:
+    """What `measure` gave, in a line."""
     if not held_out:
         return "no episodes held out"
     text = f"held-out action loss {held_out['action_loss']:.4f}"

@@ -11,14 +11,16 @@ from filelock import FileLock
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from robolit.data.augment import RANGES, apply_jitter, augment, draw_jitter
+from robolit.data.augmentation import NONE, Augmentation
 from robolit.data.frame_cache import GB, FrameCache
 from robolit.data.lerobot.dataset import Dataset, Episode
 from robolit.data.lerobot.frames import read_frames
-from robolit.errors import RobolitError
+from robolit.data.transforms import BatchSource, Draw
 from robolit.hosts import FrameEncoder, TrainableHost
-from robolit.method import Batch
+from robolit.method import Batch, Observation
+from robolit.parts import to_json
 from robolit.policy.checksum import tensor_digest
+from robolit.policy.observations import observe
 from robolit.storage import atomic, cache_root, digest
 
 AUGMENTED_VIEWS = 2  # of each frame, beside the plain one, where features are cached
@@ -27,10 +29,22 @@ ENCODING_BATCH = 32
 
 
 class Images:
-    def __init__(self, dataset: Dataset, host: TrainableHost, augmented: bool, features: bool, stride: int) -> None:
-        self.dataset, self.host, self.augmented, self.stride = dataset, host, augmented, stride
+    """A dataset's frames for one host.
+
+    Args:
+        dataset: Where the frames are.
+        host: Gives their size and, for `features`, the encoder.
+        augmentation: Applied afresh to cached frames, or to two further views of cached features.
+        features: Whether to cache the frozen encoder's output in place of the frames.
+        stride: Keeps every Nth frame.
+    """
+
+    def __init__(
+        self, dataset: Dataset, host: TrainableHost, augmentation: Augmentation, features: bool, stride: int
+    ) -> None:
+        self.dataset, self.host, self.augmentation, self.stride = dataset, host, augmentation, stride
         self.encoder = host.frame_encoder() if features else None
-        self._key = (type(host).__qualname__, host.image_size, RANGES)
+        self._key = (type(host).__qualname__, host.image_size)
         self._last_rows = dataset.last_rows
         # Frames that the host would only enlarge are kept as they are.
         first, *others = dict.fromkeys(dataset.cameras.values())
@@ -51,15 +65,15 @@ class Images:
             stored = frame.new_zeros(3, *self._own_size or self.host.image_size)
             return [FrameCache(self.dataset, self.stride, 1, stored, self._key)]
         key = (self._key, repr(self.encoder), tensor_digest(self.encoder.state_dict()))
-        example, views = self.encoder(frame[None])[0].half(), [1] + [AUGMENTED_VIEWS] * self.augmented
-        return [FrameCache(self.dataset, self.stride, count, example, (key, kind)) for kind, count in enumerate(views)]
+        example, views = self.encoder(frame[None])[0].half(), [(1, NONE), (AUGMENTED_VIEWS, self.augmentation)]
+        return [
+            FrameCache(self.dataset, self.stride, count, example, (key, to_json(augmentation)))
+            for count, augmentation in views[: 1 + (self.augmentation != NONE)]
+        ]
 
-    def check_size(self, limit_gb: float) -> None:
-        if (size := sum(cache.size for cache in self.caches)) > limit_gb * GB:
-            raise RobolitError(
-                f"The frame cache would take {size / GB:.3g} GB, above the limit of {limit_gb:g}. Raise --cache-gb, "
-                f"or keep fewer frames with --frame-stride {math.ceil(self.stride * size / (limit_gb * GB))}."
-            )
+    def stride_within(self, limit_gb: float) -> int:
+        """The stride, from its own up, at which the caches should take no more than `limit_gb`."""
+        return math.ceil(self.stride * max(1, sum(cache.size for cache in self.caches) / (limit_gb * GB)))
 
     def _frames(self, episode: Episode, camera: str, steps: Iterable[int]) -> Tensor:
         frames = read_frames(self.dataset, episode, camera, list(steps))
@@ -74,8 +88,9 @@ class Images:
         assert self.encoder
         frames = self._frames(episode, camera, steps).to(self._device)
         seed = episode.index * len(self.dataset.cameras) + list(self.dataset.cameras).index(camera)
-        generator = torch.Generator().manual_seed(seed)
-        views = torch.stack([augment(frames, generator) for _ in range(AUGMENTED_VIEWS)] if augmented else [frames], 1)
+        draw = Draw(torch.Generator().manual_seed(seed), len(frames), slice(None))
+        shown = [self.augmentation(frames, camera, draw) for _ in range(AUGMENTED_VIEWS)] if augmented else [frames]
+        views = torch.stack(shown, dim=1)
         encoded = [self.encoder(part).half() for part in views.flatten(0, 1).split(ENCODING_BATCH)]
         return torch.cat(encoded).unflatten(0, views.shape[:2])
 
@@ -122,31 +137,35 @@ class Images:
             first += cache.views
         return items.to(self._device)
 
-    def add_to(
-        self, batch: Batch, rows: np.ndarray, generator: torch.Generator | None, part: slice = slice(None)
-    ) -> Batch:
-        """`batch` holds that `part` of `rows`. Augmented if there is a generator and the run augments; else plain."""
-        jitter = generator if self.augmented else None
-        offered = sum(cache.views for cache in self.caches) if jitter else 1
-        views = {
-            camera: torch.randint(offered, rows.shape, generator=jitter or torch.Generator()).numpy()[part]
-            for camera in self.dataset.cameras
-        }
+    def read(self, batch: Batch, source: BatchSource) -> Batch:
+        """Adds one view's cached features, or the plain frames and any that the host foresees."""
+        rows, draw, seen = source.rows, source.draw if self.augmentation != NONE else None, batch.observation
+        offered = sum(cache.views for cache in self.caches)
+        views = {name: draw.below(offered).numpy() if draw else np.zeros_like(rows) for name in self.dataset.cameras}
         if self.encoder:
-            features = {camera: self._read(rows[part], camera, chosen).float() for camera, chosen in views.items()}
-            return replace(batch, observation=replace(batch.observation, encoded_images=features))
+            features = {camera: self._read(rows, camera, chosen).float() for camera, chosen in views.items()}
+            return replace(batch, observation=replace(seen, encoded_images=features))
 
-        wanted = rows[part, None] + [0, *self.host.future_steps]
-        kept = np.minimum(wanted, self._last_rows[rows[part], None])
-        clips = {}
-        for camera in self.dataset.cameras:
-            frames = self._read(kept.ravel(), camera, np.zeros(kept.size, int))
-            if jitter:  # A sample's future is jittered as its present is.
-                frames = apply_jitter(frames, draw_jitter(len(rows), jitter)[part].repeat_interleave(kept.shape[1], 0))
-            clips[camera] = self.host.resize(frames).unflatten(0, kept.shape)
-        observation = replace(batch.observation, images={camera: clip[:, 0] for camera, clip in clips.items()})
+        wanted = rows[:, None] + [0, *self.host.future_steps]
+        kept = np.minimum(wanted, self._last_rows[rows, None])
+        clips = {x: self._read(kept.ravel(), x, np.zeros(kept.size, int)).unflatten(0, kept.shape) for x in views}
         if self.host.future_steps:
-            future = {camera: clip[:, 1:] for camera, clip in clips.items()}
-            mask = torch.from_numpy(kept == wanted)[:, 1:].to(self._device)
-            observation = replace(observation, future_images=future, future_mask=mask)
-        return replace(batch, observation=observation)
+            seen = replace(seen, future_mask=torch.from_numpy(kept == wanted)[:, 1:].to(self._device))
+        return replace(batch, observation=_with_clips(seen, clips))
+
+    def finish(self, batch: Batch, source: BatchSource) -> Batch:
+        """Augments the frames, a sample's future as its present, and resizes them."""
+        seen = batch.observation
+        if source.draw and self.augmentation != NONE:
+            clips = {}
+            for camera, now in seen.images.items():
+                clip = torch.cat([now[:, None], seen.future_images[camera]], 1) if seen.future_images else now[:, None]
+                changed = self.augmentation(clip.flatten(0, 1), camera, source.draw.for_clips(clip.shape[1]))
+                clips[camera] = changed.unflatten(0, clip.shape[:2])
+            seen = _with_clips(seen, clips)
+        return replace(batch, observation=observe(self.host, seen, seen.images))
+
+
+def _with_clips(observation: Observation, clips: dict[str, Tensor]) -> Observation:
+    future = {camera: clip[:, 1:] for camera, clip in clips.items() if clip.shape[1] > 1}
+    return replace(observation, images={camera: clip[:, 0] for camera, clip in clips.items()}, future_images=future)

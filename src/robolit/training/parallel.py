@@ -16,16 +16,17 @@ from torch.distributed.tensor import DTensor, distribute_tensor, init_device_mes
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
+from robolit.config import TrainConfig
 from robolit.errors import RobolitError
-from robolit.hosts import Size
 from robolit.method import Host, Policy
-from robolit.training.config import TrainConfig
 
 BLIND_SAMPLES_PER_SIGHTED = 4
 
 
 @dataclass(frozen=True)
 class ParallelConfig:
+    """A run's `RuntimeConfig`, settled on the processes and devices that there are."""
+
     processes: int
     sharded: bool
     bf16: bool
@@ -33,15 +34,19 @@ class ParallelConfig:
     micro_batch_size: int | None
 
     @classmethod
-    def of(cls, config: TrainConfig, size: Size, processes: int, has_bf16: bool) -> "ParallelConfig":
+    def of(cls, config: TrainConfig, processes: int, has_bf16: bool) -> "ParallelConfig":
+        """For so many `processes`, on GPUs that have bf16 or on other devices."""
         launched = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")  # From `accelerate launch --mixed_precision`.
         if launched not in ("no", "bf16"):
             raise RobolitError(f"robolit trains in fp32 or bf16, not {launched}. Launch with --mixed_precision bf16.")
-        bf16 = config.precision == "bf16" if config.precision else launched == "bf16" or (size.bf16 and has_bf16)
-        sharded = config.fsdp and processes > 1
-        if sharded and (size.muon or config.cache == "features"):
+        runtime = config.runtime
+        bf16 = {"fp32": False, "bf16": True, "auto": has_bf16 or launched == "bf16", None: launched == "bf16"}
+        sharded = runtime.fsdp and processes > 1
+        if sharded and (config.optim.muon or config.data.cache == "features"):
             raise RobolitError("Muon and cached features both need whole weights. Drop --fsdp.")
-        return cls(processes, sharded, bf16, config.gradient_checkpointing, config.micro_batch_size)
+        return cls(
+            processes, sharded, bf16[runtime.precision], runtime.gradient_checkpointing, runtime.micro_batch_size
+        )
 
     def parts(self, batch_size: int, with_images: bool) -> list[slice]:
         """A batch in parts that a device takes at once; as many for each process."""

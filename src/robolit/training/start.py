@@ -1,19 +1,21 @@
 """Weights that a new run takes over: another run's Stage 1, or a post-trained host."""
 
-from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from robolit.errors import RobolitError
 from robolit.hosts import TrainableHost
 from robolit.hub import folder_or_download
+from robolit.parts import to_json
 from robolit.policy.checkpoint import CONFIG, WEIGHTS, Checkpoint
+from robolit.policy.config import PolicyConfig
 from robolit.policy.run import MANIFEST, Run, find_checkpoint
 from robolit.storage import differences, read_json
-from robolit.training.card import PolicyCard
 from robolit.training.stopping import stage1_length
 
 
 def start_from(source: str, host: TrainableHost) -> None:
+    """Gives the host the weights of a run, or of upstream's own checkpoint: a folder or a Hub id."""
     folder = folder_or_download(source, "model")
     if not folder.is_dir():
         raise RobolitError(f"--start-from takes a folder or a Hub id, and there is no folder {source}.")
@@ -28,25 +30,35 @@ def start_from(source: str, host: TrainableHost) -> None:
 
 
 def finished_stage1(folder: Path) -> Checkpoint | None:
-    if not (saved := Run(folder).saved_steps()):
+    """The checkpoint with which a run's Stage 1 ended, if it has got so far."""
+    if not (saved := Run(folder).saved_steps()) or not (manifest := Run(folder).manifest()):
         return None
-    first = read_json(folder / MANIFEST)["plan"]["stages"][0]
-    step = stage1_length(first["steps"], find_checkpoint(folder).training.get("stage1_losses", []))
-    return find_checkpoint(folder, step) if first["number"] == 1 and step in saved else None
+    latest, stages = find_checkpoint(folder), manifest["config"]["stages"]
+    limit = max(1, round(stages["steps"] / 2)) if stages["stage1_steps"] == "auto" else stages["stage1_steps"]
+    step = stage1_length(limit, latest.training.get("stage1_losses", []))
+    return find_checkpoint(folder, step) if latest.config.recipe.stage1 and step in saved else None
 
 
-def stage1_of(source: str | Path, card: PolicyCard, held_out: list[int]) -> Checkpoint:
+def stage1_identity(policy: PolicyConfig) -> dict[str, Any]:
+    """What two policies must share for one's Stage 1 to serve the other."""
+    recipe = {"stage1": to_json(policy.recipe.stage1), "transforms": to_json(policy.recipe.transforms)}
+    return policy.identity() | {"recipe": recipe, "show_language": None, "size": None}
+
+
+def stage1_of(source: str | Path, policy: PolicyConfig, held_out: list[int]) -> Checkpoint:
     """The finished Stage 1 of another run, if it is the Stage 1 that this run would train."""
     folder = Path(source).expanduser()
+    if not policy.recipe.stage1:
+        raise RobolitError(f"The recipe {policy.recipe.name} has no Stage 1, so it cannot use --from-stage1.")
     if not (folder / MANIFEST).exists():
         raise RobolitError(f"--from-stage1 takes a run's folder, and {source} has no {MANIFEST}.")
     if not (checkpoint := finished_stage1(folder)):
         raise RobolitError(f"{source} has no finished Stage 1.")
-    theirs = checkpoint.card
-    if theirs.stages.stage1 != card.stages.stage1:
-        raise RobolitError(f"{source} is a {theirs.recipe} run, whose Stage 1 is not that of {card.recipe}.")
-    ours = replace(card, recipe=theirs.recipe, show_language=theirs.show_language)
-    changed = differences(theirs.identity(), ours.identity())
+    theirs, ours = stage1_identity(checkpoint.config), stage1_identity(policy)
+    if theirs["recipe"] != ours["recipe"]:
+        name = checkpoint.config.recipe.name
+        raise RobolitError(f"{source} is a {name} run, whose Stage 1 is not that of {policy.recipe.name}.")
+    changed = differences(theirs, ours)
     if not set(held_out) <= set(checkpoint.training["held_out_episodes"]):
         changed.append("it trained on episodes that this run holds out")
     if changed:

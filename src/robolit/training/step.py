@@ -8,7 +8,7 @@ from accelerate import Accelerator
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from robolit.method import Batch, Host, total_loss
+from robolit.method import Batch, Host, Policy
 from robolit.training.batches import Batches
 from robolit.training.parallel import ParallelConfig
 
@@ -23,7 +23,7 @@ def _shares(host: Host, part: Batch, whole: Batch) -> dict[str, float]:
 
 def accumulate(
     model: nn.Module,
-    host: Host,
+    policy: Policy,
     batches: Batches,
     step: int,
     seed: int,
@@ -31,7 +31,7 @@ def accumulate(
     accelerator: Accelerator,
 ) -> dict[str, float]:
     """Leaves the whole batch's gradient in the parameters, and returns its losses."""
-    parts = layout.parts(batches.size, with_images=batches.images is not None)
+    host, parts = policy.host, layout.parts(batches.size, with_images=batches.images is not None)
     own = parts[accelerator.process_index :: layout.processes]
     whole = batches.samples.batch(batches.rows(step), torch.device("cpu")) if len(parts) > 1 else None
     losses: dict[str, Tensor] = {}
@@ -45,7 +45,7 @@ def accumulate(
             if whole:
                 shares = _shares(host, batch, whole)
                 found = {name: shares[name] * loss for name, loss in found.items()}
-            (layout.processes * total_loss(found)).backward()  # The processes' gradients are averaged.
+            (layout.processes * policy.stage.total(found)).backward()  # The processes' gradients are averaged.
         losses = {name: loss.detach() + losses.get(name, 0) for name, loss in found.items()}
     host.place_in_batch = None
     totals = torch.stack(list(losses.values()))

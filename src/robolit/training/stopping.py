@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-MAX_SHARE = 0.5  # of the budget
 MEASUREMENTS = 25  # at most
 PATIENCE = 3
 PROGRESS = 0.02
 
 
 def interval(limit: int) -> int:
+    """Steps between measurements, in a Stage 1 of at most `limit` steps."""
     return max(1, limit // MEASUREMENTS)
 
 

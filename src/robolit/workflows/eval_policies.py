@@ -10,15 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from robolit.data.augment import IMITATED_AXES
 from robolit.errors import RobolitError
 from robolit.evaluation.config import EvalConfig
 from robolit.hub import folder_or_download
 from robolit.policy.checkpoint import CONFIG
+from robolit.policy.config import PolicyConfig
 from robolit.policy.protocol import EvalPolicy, Query
 from robolit.policy.trained import TrainedPolicy, best_device, load
 from robolit.storage import digest, read_json
-from robolit.training.card import PolicyCard
 
 
 def _weights_id(folder: Path) -> str:
@@ -29,9 +28,10 @@ def _weights_id(folder: Path) -> str:
     return digest(hashes)
 
 
-def policy_name(card: PolicyCard, augment: bool) -> str:
-    """What reports call a policy of ours, such as `lit+augment`."""
-    return card.recipe + "+language" * card.show_language + "+augment" * augment
+def policy_name(policy: PolicyConfig, augmentation: str) -> str:
+    """What reports call a policy of ours, such as `lit` or `lit+strong`. The mild augmentation is `+augment`."""
+    suffix = {"none": "", "mild": "+augment"}.get(augmentation, f"+{augmentation}")
+    return policy.recipe.name + "+language" * policy.show_language + suffix
 
 
 def policy_family(run_family: str, step: int) -> str:
@@ -41,39 +41,39 @@ def policy_family(run_family: str, step: int) -> str:
 
 def identity_of(policy: TrainedPolicy) -> dict[str, Any]:
     """What results store of a policy of ours. An evaluation resumes only if all of it is the same."""
-    card, training = policy.card, policy.checkpoint.training
+    trained, training = policy.config, policy.checkpoint.training
     return {
-        "name": policy_name(card, training["augment"]),
-        "id": digest(policy.checkpoint.description),
+        "name": policy_name(trained, training["augmentation"]),
+        "id": policy.checkpoint.id,
         "family": policy_family(training["family"], training["step"]),
-        "host": card.host,
-        "recipe": card.recipe,
+        "host": trained.host,
+        "recipe": trained.recipe.name,
         **{key: training[key] for key in ("augment", "seed", "step", "steps", "dataset")},
-        "trained_render": card.origin.get("render"),
-        "trained_execute_steps": card.execute_steps,
-        "seen_axes": list(IMITATED_AXES) if training["augment"] else [],
+        "trained_render": trained.origin.get("render"),
+        "trained_execute_steps": trained.execute_steps,
+        "seen_axes": training["seen_axes"],
     }
 
 
-def untrained(card: PolicyCard, config: EvalConfig) -> EvalPolicy:
-    """What its card alone says of a policy: enough to plan its evaluation."""
-    if (config.execute_steps or 0) > card.horizon:
-        raise RobolitError(f"--execute-steps is {config.execute_steps}, but a chunk has {card.horizon} actions.")
+def untrained(trained: PolicyConfig, config: EvalConfig) -> EvalPolicy:
+    """What its config alone says of a policy: enough to plan its evaluation."""
+    if (config.execute_steps or 0) > trained.horizon:
+        raise RobolitError(f"--execute-steps is {config.execute_steps}, but a chunk has {trained.horizon} actions.")
     return EvalPolicy(
         lambda queries: (),
-        tuple(card.cameras) if card.stages.stage2.images else (),
-        config.execute_steps or card.execute_steps,
-        image_size=next(iter(card.cameras.values()), None),
-        state_size=len(card.state_range.low),
-        action_size=len(card.action_range.low),
-        fps=card.fps,
-        origin=card.origin,
-        instructions=card.instructions,
+        trained.cameras if trained.recipe.stage2.images else (),
+        config.execute_steps or trained.execute_steps,
+        image_size=next(iter(trained.image_sizes.values()), None),
+        state_size=trained.state_size,
+        action_size=trained.action_size,
+        fps=trained.fps,
+        origin=trained.origin,
+        instructions=trained.instructions,
     )
 
 
 def _ours(policy: TrainedPolicy, config: EvalConfig) -> EvalPolicy:
-    return replace(untrained(policy.card, config), predict_batch=policy.predict_batch, identity=identity_of(policy))
+    return replace(untrained(policy.config, config), predict_batch=policy.predict_batch, identity=identity_of(policy))
 
 
 def _lerobot(folder: Path, config: EvalConfig) -> EvalPolicy:

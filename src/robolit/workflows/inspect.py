@@ -12,7 +12,7 @@ from robolit.analysis.inspection.report import Inspection
 from robolit.data.config import DataOptions
 from robolit.data.validation import Sources
 from robolit.errors import RobolitError, require_at_least
-from robolit.options import check_types, listed
+from robolit.options import converted, hints, listed
 from robolit.policy.run import MANIFEST, Run
 from robolit.policy.trained import TrainedPolicy, load
 from robolit.progress import note
@@ -22,10 +22,10 @@ from robolit.workflows.rollouts import roll_out
 MAX_RUNS, MAX_SAMPLES, MAX_SCENES = 4, 1024, 8
 
 
-def _subject(name: str, policy: TrainedPolicy, data: Sources, options: dict[str, Any]) -> InspectedRun:
+def _subject(name: str, policy: TrainedPolicy, data: Sources, options: dict[str, Any], trusted: bool) -> InspectedRun:
     folder = policy.checkpoint.folder
     run = Run(folder.parent.parent if (folder.parent.parent / MANIFEST).exists() else folder)
-    samples = samples_for(policy.checkpoint, run, data, options)
+    samples = samples_for(policy.checkpoint, run, data, options, trusted)
     return InspectedRun(name, run, policy.checkpoint, policy.model, policy.host, samples)
 
 
@@ -53,30 +53,43 @@ def inspect(
     scenes: int = 3,
     other_instruction: str | None = None,
     device: str | None = None,
+    trust_code: bool = False,
     **options: Any,
 ) -> Inspection:
-    """The options are fields of `DataOptions`, where they differ from those that a run was trained with."""
+    """Measures what up to four runs look at and depend on, without a robot.
+
+    Args:
+        runs: Runs, checkpoint folders or Hub ids.
+        data: The datasets that they were trained on, or others of the same robot.
+        out: Where to write the report (.html) or its figures (.json).
+        samples: Held-out frames to measure on.
+        scenes: For a run trained in a simulator, scenes to play under every edit.
+        other_instruction: What to tell it instead. Default: the dataset's next instruction.
+        device: Default: a GPU if there is one.
+        trust_code: Lets a run import the outside host or goal that it names.
+        options: Fields of `DataOptions`, where they differ from those that a run was trained with.
+    """
     paths = listed(*runs)
     require_at_least(2, samples=samples)
     require_at_least(0, scenes=scenes)
-    check_types(DataOptions(**options))
+    options = converted(options, hints(DataOptions))
     if not 0 < len(paths) <= MAX_RUNS or samples > MAX_SAMPLES or scenes > MAX_SCENES:
         raise RobolitError(
             f"Name 1 to {MAX_RUNS} runs, with at most {MAX_SAMPLES} --samples and {MAX_SCENES} --scenes."
         )
     if out and Path(out).suffix.lower() not in (".html", ".json"):
         raise RobolitError(f"--out must end in .html, for the report, or .json, for its figures. It is {out}.")
-    policies = [load(path, device=device) for path in paths]
+    policies = [load(path, device=device, trust_code=trust_code) for path in paths]
     names = [identity_of(policy)["name"] for policy in policies]
     names = [f"{name} ({number})" if names.count(name) > 1 else name for number, name in enumerate(names, start=1)]
-    subjects = [_subject(name, policy, data, options) for name, policy in zip(names, policies, strict=True)]
+    subjects = [_subject(name, policy, data, options, trust_code) for name, policy in zip(names, policies, strict=True)]
     rows, source = _rows(subjects, samples)
     notes, found = [source, "A change of 1 is as large as the difference between two unrelated moments' chunks."], {}
     for subject, policy in zip(subjects, policies, strict=True):
         note(f"Inspecting {subject.name}, on {len(rows)} frames")
         found[subject.name] = measured = measure(subject, rows, other_instruction)
         measured.figures["id"] = identity_of(policy)["id"]
-        if scenes and policy.card.origin:
+        if scenes and policy.config.origin:
             try:
                 measured.figures["rollouts"] = roll_out(policy, scenes)
             except RobolitError as error:  # The rest needs no simulator.

@@ -14,6 +14,7 @@ from robolit.evaluation.pool import WorkerPool
 from robolit.evaluation.worker import WorkerCrash, available_cores
 from robolit.options import as_words
 from robolit.progress import note
+from robolit.registry import reference
 
 FUNCTIONS = {"data collect": "collect", "eval": "evaluate"}  # The others have their commands' names.
 # Else glibc hands each step's tensors back to the system, and a tenth of training goes to page faults.
@@ -29,21 +30,28 @@ class Step:
     name: str
     options: dict[str, Any]
     arguments: list[Path] = field(default_factory=list)
+    hosts: tuple[type, ...] = ()  # that its run names, and that a lane may be unable to import
 
     @property
     def command(self) -> str:
+        """As it would be typed."""
         return shlex.join(["robolit", *self.name.split(), *map(str, self.arguments), *as_words(self.options)])
 
     def perform(self) -> Any:
+        """Makes the call."""
+        for host in self.hosts:
+            reference(host)
         recorded = {"command": self.command} if self.name == "eval" else {}
         return getattr(robolit, FUNCTIONS.get(self.name, self.name))(*self.arguments, **self.options, **recorded)
 
     def run(self) -> Any:
+        """Shows the command, and makes the call."""
         note(f"$ {self.command}")
         return self.perform()
 
 
 def lane_environment(index: int, lanes: int, gpus: Sequence[str]) -> dict[str, str]:
+    """The variables that give one of several lanes its share of the cores, and its GPU."""
     threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, available_cores() // lanes))
     environment = KEEP_FREED_MEMORY | {"OMP_NUM_THREADS": threads}
     if gpus:

@@ -1,7 +1,7 @@
 """Recipes times seeds at one budget: each trained, scored and inspected, and all compared in one report."""
 
 import os
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,29 +9,30 @@ import torch
 from filelock import FileLock
 
 from robolit.analysis.comparison import Comparison, compare
+from robolit.config import PolicyOptions
 from robolit.data.validation import Sources
-from robolit.errors import RobolitError, require_at_least, unknown
+from robolit.errors import RobolitError
 from robolit.evaluation.config import EvalConfig
+from robolit.evaluation.results import MANIFEST
 from robolit.evaluation.worker import WORKER_BYTES, available_cores, default_workers
 from robolit.hosts import host_class
-from robolit.method import RECIPES
 from robolit.options import check_types, shard_of
 from robolit.progress import note
-from robolit.storage import LOCK
-from robolit.training.config import TrainConfig
-from robolit.training.job import Job
+from robolit.storage import LOCK, read_json
+from robolit.training.experiment import Experiment
+from robolit.training.resolve import family
 from robolit.workflows.eval_plan import check_evaluation
 from robolit.workflows.jobs import LANE_BYTES, TABLETOP_SIMULATORS, run_chains
-from robolit.workflows.study_config import StudyConfig
+from robolit.workflows.study_config import SET_BY_THE_STUDY, StudyConfig
 from robolit.workflows.study_entries import Entry
 
-AUGMENTED, REPORT = "+augment", "report.html"
-MAX_SEEDS = 100
-SET_BY_THE_STUDY = {"recipe": "recipes", "seed": "first_seed", "from_stage1": "stage1_steps"}
+REPORT = "report.html"
 
 
 @dataclass(frozen=True)
 class StudyResult:
+    """A study's report, and the comparison in it."""
+
     report: Path
     comparison: Comparison
     missing: list[str]  # policies that other shards have yet to score
@@ -39,13 +40,8 @@ class StudyResult:
 
 def _check(config: StudyConfig, training: dict[str, Any], out: Path) -> None:
     check_types(config)
-    require_at_least(1, seeds=config.seeds, jobs=config.jobs, workers=config.workers)
-    require_at_least(0, first_seed=config.first_seed, eval_seed=config.eval_seed)
-    if not config.recipes or config.seeds > MAX_SEEDS:
-        raise RobolitError(f"A study takes at least one of --recipes, and at most {MAX_SEEDS} --seeds.")
-    for name in config.recipes:
-        if name.removesuffix(AUGMENTED) not in RECIPES:
-            raise unknown("recipe", name, [*RECIPES, f"RECIPE{AUGMENTED}"])
+    if not config.recipes:
+        raise RobolitError("A study takes at least one of --recipes.")
     for name in training.keys() & SET_BY_THE_STUDY.keys():
         raise RobolitError(f"A study sets each policy's {name} itself. Did you mean {SET_BY_THE_STUDY[name]}?")
     inside = [path for part in ("runs", "results") for path in out.glob(f"{part}/*/*")]
@@ -53,26 +49,41 @@ def _check(config: StudyConfig, training: dict[str, Any], out: Path) -> None:
         raise RobolitError(f"{out} holds other files than a study's. Choose another --out.")
 
 
+def _parts(chosen: Any, usual: Any) -> dict[str, Any]:
+    """The recipe and the augmentation in RECIPE, RECIPE+AUGMENTATION, a recipe itself, or a pair."""
+    recipe, *rest = (
+        chosen.split("+", 1) if isinstance(chosen, str) else chosen if isinstance(chosen, tuple) else [chosen]
+    )
+    augmentation = rest[0] if rest else usual
+    return {"recipe": recipe, "augmentation": "mild" if augmentation == "augment" else augmentation}
+
+
 def _entries(data: Sources, out: Path, config: StudyConfig, training: dict[str, Any]) -> list[Entry]:
     """Seed by seed, so that a study that is cut short still compares every recipe."""
-    if config.match_parameters and host_class(training.get("host", TrainConfig.host)).grows:
+    if config.match_parameters and host_class(training.get("host", PolicyOptions.host)).grows:
         training = training | {"match_parameters": True}
-    recipes: dict[tuple[str, bool], tuple[Job, dict[str, Any]]] = {}
-    for name in config.recipes:
-        recipe = name.removesuffix(AUGMENTED)
-        augment = (config.augment or name != recipe) and RECIPES[recipe].stage2.images
-        options = training | {"recipe": recipe, "augment": augment}
-        recipes[recipe, augment] = Job.of(data, out, options), options
-    simulator = next(iter(recipes.values()))[0].card.origin.get("simulator")
+    training |= {"episodes": config.train_episodes} if config.train_episodes else {}
+    usual, recipes = training.get("augmentation") or ("mild" if config.augment else "none"), dict[str, Entry]()
+    for chosen in config.recipes:
+        options = training | _parts(chosen, usual)
+        entry = Entry(out, Experiment.of(data, None, options), config.first_seed, options, {})
+        first = recipes.setdefault(entry.name, entry).experiment.config
+        if family(first, "") != family(entry.experiment.config, ""):
+            raise RobolitError(f"Two different recipes are both called {entry.results.parent.name}. Rename one.")
+    simulator = first.policy.origin.get("simulator")
     evaluation = config.evaluation(usual_benchmark="tabletop" if simulator == "tabletop" else "libero-shifts")
     check_evaluation(EvalConfig(out, **evaluation))
     entries = [
-        Entry(out, job, config.first_seed + index, options, evaluation | ({"videos": 0} if index else {}))
+        replace(entry, seed=config.first_seed + index, evaluation=evaluation | ({"videos": 0} if index else {}))
         for index in range(config.seeds)
-        for job, options in recipes.values()
+        for entry in recipes.values()
     ]
-    if len({entry.steps for entry in entries}) > 1:
-        raise RobolitError("This preset gives recipes different budgets, and a study has one. Set it with --steps.")
+    for place, entry in enumerate(entries):
+        entry.check(sibling=entries[place % len(recipes)])
+    if len({(x.config.policy.host, x.config.policy.size, x.config.stages.steps) for x in entries}) > 1:
+        raise RobolitError(
+            "These recipes would differ in --host, --size or --steps, and a study has one of each. Set it."
+        )
     return entries
 
 
@@ -83,9 +94,11 @@ def _gpus() -> list[str]:
 
 
 def _run(todo: list[Entry], entries: list[Entry], config: StudyConfig) -> None:
-    training, on_tabletop = todo[0].job.config, todo[0].evaluation["benchmark"] == "tabletop"
-    gpus = _gpus() if training.device != "cpu" else []
-    on_cores = default_workers(LANE_BYTES + WORKER_BYTES * (not on_tabletop)) if training.host == "compact" else 1
+    training, on_tabletop = todo[0].experiment.config, todo[0].evaluation["benchmark"] == "tabletop"
+    gpus = _gpus() if training.runtime.device != "cpu" else []
+    on_cores = (
+        default_workers(LANE_BYTES + WORKER_BYTES * (not on_tabletop)) if training.policy.host == "compact" else 1
+    )
     lanes = min(config.jobs or len(gpus) or on_cores, len(todo))
     simulators = max(1, min(available_cores(), default_workers()) // lanes)
     workers = config.workers or max(simulators, TABLETOP_SIMULATORS * on_tabletop)
@@ -93,16 +106,23 @@ def _run(todo: list[Entry], entries: list[Entry], config: StudyConfig) -> None:
 
 
 def study(data: Sources, out: str | Path, **options: Any) -> StudyResult:
-    """Does what is missing in the folder `out`. The options are the fields of `StudyConfig` and `TrainConfig`."""
+    """Trains, scores and compares recipes over several seeds, or does what is missing of that.
+
+    Args:
+        data: One or more LeRobot datasets, as folders or Hub ids.
+        out: Where the runs, the results and the report go.
+        options: The fields of `StudyConfig`, and the options of `train`. Each of the `recipes` is a name such as
+            `lit+augment`, a `Recipe`, or a pair of a recipe and an augmentation.
+    """
     own = {field.name: options.pop(field.name) for field in fields(StudyConfig) if field.name in options}
     config, out = StudyConfig(**own), Path(out).expanduser()
     _check(config, options, out)
     entries = _entries(data, out, config, options)
-    for entry in entries:
-        entry.check()
     shard = shard_of(entries, config.shard)
     todo = [entry for entry in shard if not entry.is_done]
-    note(f"{len(shard)} policies of {entries[0].steps:,} steps each, of which {len(shard) - len(todo)} are done.")
+    note(
+        f"{len(shard)} policies of {entries[0].config.stages.steps:,} steps each, of which {len(shard) - len(todo)} are done."
+    )
     if todo:
         _run(todo, entries, config)
 
@@ -110,7 +130,10 @@ def study(data: Sources, out: str | Path, **options: Any) -> StudyResult:
         missing = [entry.name for entry in entries if not entry.is_scored]
         order = list(dict.fromkeys(entry.results.parent for entry in entries))
         scored = [entry.results for entry in entries if entry.name not in missing]
-        comparison = compare(sorted(scored, key=lambda folder: order.index(folder.parent)))
+        # Seeds that were checked to be alike still differ in their family if they ran on other devices or releases.
+        families = {(folder.parent, read_json(folder / MANIFEST)["policy"]["family"]) for folder in scored}
+        mixed = len(families) > len({folder.parent for folder in scored})
+        comparison = compare(sorted(scored, key=lambda folder: order.index(folder.parent)), pool_by_name=mixed)
         if missing:
             remark = f"Partial: {len(missing)} of the study's {len(entries)} policies are left to other shards."
             comparison.document["notes"].insert(0, remark)

@@ -2,18 +2,24 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from robolit.analysis.loading import INSPECTION
+from robolit.config import TrainConfig
 from robolit.errors import RobolitError
 from robolit.evaluation import results
 from robolit.evaluation.config import EvalConfig
-from robolit.policy.run import MANIFEST, Run
+from robolit.hosts import host_class
+from robolit.policy.migration import has_older_family
+from robolit.policy.run import Run, find_checkpoint
+from robolit.registry import HOSTS
 from robolit.storage import differences, read_json, read_lines
-from robolit.training.job import Job
-from robolit.training.start import finished_stage1
+from robolit.training.experiment import Experiment, disagreements, stored_config
+from robolit.training.resolve import cached_for, family, identity
+from robolit.training.start import finished_stage1, stage1_identity
 from robolit.workflows.eval_plan import EvalPlan
 from robolit.workflows.eval_policies import policy_family, policy_name, untrained
 from robolit.workflows.jobs import Step
@@ -32,41 +38,65 @@ class Entry:
     """One recipe with one seed."""
 
     out: Path
-    job: Job
+    experiment: Experiment  # as its options would settle today
     seed: int
     training: dict[str, Any]  # options of `robolit train`
     evaluation: dict[str, Any]  # options of `robolit eval`
 
     @property
     def name(self) -> str:
-        return f"{policy_name(self.job.card, self.job.plan(on_cpu=True).augment)}/seed{self.seed}"
+        """Its folder under `runs` and under `results`."""
+        config = self.experiment.config
+        return f"{policy_name(config.policy, config.data.augmentation.name)}/seed{self.seed}"
 
     @property
     def run(self) -> Path:
+        """Its run's folder."""
         return self.out / "runs" / self.name
 
     @property
     def results(self) -> Path:
+        """Its results' folder."""
         return self.out / "results" / self.name
 
-    @property
-    def steps(self) -> int:
-        return self.job.plan(on_cpu=True).steps
+    @cached_property
+    def config(self) -> TrainConfig:
+        """The settings that its run has stored or, until it has one, those that it will get."""
+        manifest = Run(self.run).manifest()
+        return stored_config(manifest) if manifest else self.experiment.config.changed(seed=self.seed)
 
-    def check(self) -> None:
-        """That it can be scored, and that what its folders hold is its own. Either may be from another machine."""
+    @property
+    def _dataset(self) -> str:
+        return self.experiment.samples.dataset.fingerprint
+
+    def _scored_another(self, manifest: dict[str, Any]) -> bool:
+        policy, steps = manifest["policy"], self.config.stages.steps
+        known = {"seed": self.seed, "steps": steps, "dataset": self._dataset, "host": self.config.policy.host}
+        if any(policy.get(name) != value for name, value in known.items()):
+            return True
+        if self.is_trained:
+            return policy["family"] != policy_family(find_checkpoint(self.run).training["family"], steps)
+        given, samples = self.experiment.given, self.experiment.samples
+        configs = (self.config, *(cached_for(self.config, given, samples, on_cpu) for on_cpu in (True, False)))
+        families = [policy_family(family(config, self._dataset), steps) for config in configs]
+        return policy["family"] not in families and not has_older_family(manifest)
+
+    def check(self, sibling: "Entry") -> None:
+        """That it can be scored, and that what its folders hold is its own. Either may be from another machine.
+
+        `sibling` is another seed of the same recipe, from which it may differ in its seed and its cache alone.
+        """
         config = EvalConfig(self.results, **self.evaluation)
-        wanted = json.loads(json.dumps(EvalPlan.of(config, untrained(self.job.card, config)).identity))
-        plans = [replace(self.job.plan(on_cpu), seed=self.seed) for on_cpu in (True, False)]
-        if (self.run / MANIFEST).exists():
-            stored = read_json(self.run / MANIFEST) | {"stage1_from": None}
-            identities = map(self.job.identity, plans)
-            _require_same(self.run, min((differences({k: stored.get(k) for k in x}, x) for x in identities), key=len))
+        wanted = json.loads(json.dumps(EvalPlan.of(config, untrained(self.config.policy, config)).identity))
+        if manifest := Run(self.run).manifest():
+            changed = disagreements(manifest, self.experiment.given | {"seed": self.seed})
+            _require_same(self.run, changed + differences(manifest["dataset"], self._dataset, "dataset"))
+        apart = dict.fromkeys(("seed", "cache", "frame_stride"))
+        _require_same(sibling.run, differences(*(identity(x.config, self._dataset) | apart for x in (sibling, self))))
         if (self.results / results.MANIFEST).exists():
             stored = read_json(self.results / results.MANIFEST)
-            policy, families = stored["policy"], [policy_family(self.job.family(plan), self.steps) for plan in plans]
             changed = differences({key: stored.get(key) for key in wanted} | {"policy": wanted["policy"]}, wanted)
-            if policy.get("seed") != self.seed or policy["family"] not in families:
+            if self._scored_another(stored):
                 changed.append("its policy was trained on other data, or with other options")
             _require_same(self.results, changed)
             if not (self.is_scored or self.is_trained):
@@ -74,6 +104,7 @@ class Entry:
 
     @property
     def is_scored(self) -> bool:
+        """Whether every episode has ended."""
         if not (manifest := self.results / results.MANIFEST).exists():
             return False
         ended = [record for record in read_lines(self.results / results.EPISODES) if record["success"] is not None]
@@ -81,7 +112,8 @@ class Entry:
 
     @property
     def is_trained(self) -> bool:
-        return self.steps in Run(self.run).saved_steps()
+        """Whether its last checkpoint is there."""
+        return self.config.stages.steps in Run(self.run).saved_steps()
 
     @property
     def is_done(self) -> bool:
@@ -90,22 +122,29 @@ class Entry:
 
     def _stage1_lender(self, others: Sequence["Entry"]) -> Path | None:
         """A run that has by now finished the very Stage 1 that this one would train. Waiting would save nothing."""
-        if (self.run / MANIFEST).exists():
-            lender = read_json(self.run / MANIFEST)["options"]["from_stage1"]
-            return lender and self.out.joinpath("runs", *Path(lender).parts[-2:])
-        config, stage1 = self.job.config, self.job.card.stages.stage1
+        stages, policy = self.config.stages, self.config.policy
+        if Run(self.run).manifest():
+            return stages.from_stage1 and self.out.joinpath("runs", *stages.from_stage1.parts[-2:])
         # A Stage 1 of a borrowed length would set this seed apart from the recipe's others.
-        if not stage1 or config.stage1_steps == "auto" or config.start_from:
+        if not policy.recipe.stage1 or stages.stage1_steps == "auto" or stages.start_from:
             return None
-        alike = (x for x in others if x.seed == self.seed and x.job.card.stages.stage1 == stage1)
+        same_start = (x for x in others if x.seed == self.seed and x.config.schedule()[0] == self.config.schedule()[0])
+        alike = (x for x in same_start if stage1_identity(x.config.policy) == stage1_identity(policy))
         return next((other.run for other in alike if finished_stage1(other.run)), None)
 
     def steps_left(self, others: Sequence["Entry"], workers: int) -> Iterator[Step]:
-        data = {"data": self.job.config.data}
+        """Training, scoring and inspecting, as far as they have yet to be done."""
+        data, host = {"data": self.experiment.config.data.data}, self.config.policy.host
         if not self.is_trained:
             lent = {"from_stage1": lender} if (lender := self._stage1_lender(others)) else {}
             yield Step("train", data | self.training | {"seed": self.seed, **lent, "out": self.run})
-        device = {"device": "cpu"} if self.job.config.device == "cpu" else {}
+        shared: dict[str, Any] = {"device": "cpu"} if self.experiment.config.runtime.device == "cpu" else {}
+        # The user has named this host, so the lane may load it.
+        outside = () if HOSTS.is_ours(host) else (host_class(host, trusted=False),)
+        shared |= {"trust_code": True} if outside else {}
         if not self.is_scored:
-            yield Step("eval", self.evaluation | device | {"workers": workers, "out": self.results}, [self.run])
-        yield Step("inspect", data | device | {"scenes": 0, "out": self.results / INSPECTION}, [self.run])
+            yield Step(
+                "eval", self.evaluation | shared | {"workers": workers, "out": self.results}, [self.run], outside
+            )
+        shared |= {"goal": self.training["goal"]} if "goal" in self.training else {}
+        yield Step("inspect", data | shared | {"scenes": 0, "out": self.results / INSPECTION}, [self.run], outside)

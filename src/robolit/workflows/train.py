@@ -1,9 +1,10 @@
 """From a dataset to a trained run, or on from where that run stopped."""
 
-import json
+import os
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +13,21 @@ import torch
 from accelerate import Accelerator, InitProcessGroupKwargs, init_empty_weights
 from accelerate.utils import parse_flag_from_env, patch_environment
 
+from robolit.config import RuntimeConfig, TrainConfig
 from robolit.data.validation import Sources
 from robolit.errors import RobolitError, require_at_least
+from robolit.hosts import TrainableHost
+from robolit.method import Policy
 from robolit.policy.checkpoint import Checkpoint
 from robolit.policy.run import MANIFEST, Run, find_checkpoint
 from robolit.progress import note, send_to
-from robolit.provenance import library_versions
-from robolit.storage import claim, digest
-from robolit.training.config import TrainConfig
+from robolit.storage import claim, require_space, write_json
 from robolit.training.estimate import StageEstimate, estimate
+from robolit.training.experiment import Experiment, trains_on_cpu
 from robolit.training.images import Images
-from robolit.training.job import Job
 from robolit.training.parallel import ParallelConfig
+from robolit.training.resolve import family
+from robolit.training.start import start_from
 from robolit.training.trainer import Trainer
 
 PATIENCE = timedelta(hours=6)  # for another machine that is still filling its cache
@@ -31,24 +35,32 @@ PATIENCE = timedelta(hours=6)  # for another machine that is still filling its c
 
 @dataclass(frozen=True)
 class TrainResult:
+    """A finished run's folder, its last checkpoint, and its figures on the held-out episodes."""
+
     run: Path
     checkpoint: Path
     steps: int
     held_out: dict[str, float]
 
 
+def _build(config: TrainConfig, source: str | None = None) -> tuple[Policy, TrainableHost]:
+    try:
+        return config.policy.build(start=partial(start_from, source) if source else None)
+    except ValueError as error:
+        raise RobolitError(f"The host could not be built: {error}") from None
+
+
 def dry_run(data: Sources, devices: int = 1, **options: Any) -> list[StageEstimate]:
     """Each stage's parameters, and its memory on each of `devices` GPUs. It loads no weights and writes nothing."""
     require_at_least(1, devices=devices)
-    job = Job.of(data, options.pop("out", ""), options, dry=True)
-    plan = job.plan(on_cpu=False)
-    layout = ParallelConfig.of(job.config, job.size, devices, has_bf16=True)
+    config = Experiment.of(data, None, options, footage=False).config.changed(cache="frames")
+    layout = ParallelConfig.of(config, devices, has_bf16=True)
     with init_empty_weights():
-        policy, host = job.build()
+        policy, host = _build(config)
     estimates = []
-    for stage in plan.stages:
-        policy.enter(stage.number, plan.train_backbone)
-        estimates.append(estimate(policy, host, job.card.interface, stage, layout))
+    for stage in config.schedule():
+        policy.enter(stage.number, config.stages.train_backbone)
+        estimates.append(estimate(policy, host, config.policy.interface, stage, layout))
     return estimates
 
 
@@ -65,88 +77,111 @@ def _resume(trainer: Trainer, stage1: Checkpoint | None) -> Checkpoint | None:
     if checkpoint.training["run"] != trainer.run_id or checkpoint.training["step"] != run.saved_steps()[-1]:
         raise RobolitError(f"{checkpoint.folder} was saved by another run, or at another step. Move it away.")
     checkpoint.load_into(trainer.policy)
-    note(f"Going on from step {checkpoint.training['step']:,} of {trainer.plan.steps:,}.")
+    trainer.family = checkpoint.training["family"]
+    note(f"Going on from step {checkpoint.training['step']:,} of {trainer.config.stages.steps:,}.")
     return checkpoint
 
 
-def _accelerator(config: TrainConfig) -> Accelerator:
+def _accelerator(runtime: RuntimeConfig) -> Accelerator:
     """Only for the processes, the device and the trackers: torch wraps the policy, also where there is no GPU."""
-    cpu = config.device == "cpu" or not torch.accelerator.is_available()
     handlers = [InitProcessGroupKwargs(backend=None, timeout=PATIENCE)]
-    return Accelerator(cpu=cpu, log_with=config.tracker, project_dir=config.out, kwargs_handlers=handlers)
+    cpu = trains_on_cpu(runtime)
+    return Accelerator(cpu=cpu, log_with=runtime.tracker, project_dir=runtime.out, kwargs_handlers=handlers)
+
+
+def _images(experiment: Experiment, host: TrainableHost) -> Images:
+    """With fewer frames than were settled, if the user has left that open and the cache would pass its limit."""
+    data, limit = experiment.config.data, experiment.config.runtime.cache_gb
+    make = partial(Images, experiment.samples.dataset, host, data.augmentation, data.cache == "features")
+    if (stride := (images := make(data.frame_stride)).stride_within(limit)) == data.frame_stride:
+        return images
+    size = (
+        f"The frame cache would take {sum(x.size for x in images.caches) / 1e9:.3g} GB, above the limit of {limit:g}."
+    )
+    if experiment.stored or host.sees_future or {"cache_gb", "frame_stride"} & experiment.given.keys():
+        raise RobolitError(f"{size} Raise --cache-gb, or keep fewer frames with --frame-stride {stride}.")
+    note(f"{size} So one frame in {stride} is trained on; --cache-gb raises the limit.")
+    return make(stride)
+
+
+def _require_room(config: TrainConfig, policy: Policy, images: Images | None) -> None:
+    """For the cache, and for the checkpoints that will be there while the next one is written."""
+    run, runtime = Run(config.runtime.out), config.runtime
+    if not (left := config.stages.steps - max(run.saved_steps(), default=0)):
+        return
+    policy.enter(2, config.stages.train_backbone)
+    weights = sum(tensor.nbytes for tensor in policy.state_dict().values())
+    optimizer = 2 * sum(parameter.nbytes for parameter in policy.parameters() if parameter.requires_grad)
+    held = min(runtime.keep + 1 - min(len(run.saved_steps()), runtime.keep), left // runtime.save_every + 1)
+    needs = {run.folder: held * (weights + optimizer) + weights * bool(config.policy.recipe.stage1)}
+    for cache in images.caches if images else ():
+        cache.check_space()
+    require_space(needs, "Make room, lower --keep, or choose another --out.")
 
 
 def train(data: Sources, out: str | Path, **options: Any) -> TrainResult:
-    """Trains a policy in the folder `out`, or resumes it. The options are the fields of `TrainConfig`."""
-    job = Job.of(data, out, options | ({"fsdp": True} if parse_flag_from_env("ACCELERATE_USE_FSDP") else {}))
+    """Trains a policy, or resumes it.
+
+    Args:
+        data: One or more LeRobot datasets, as folders or Hub ids.
+        out: The run's folder. If it holds a run, that run goes on with its stored settings.
+        options: The fields of the sections in `robolit.config`, as in `robolit train --help`. A host, recipe, goal or
+            augmentation may be the object itself.
+    """
     if parse_flag_from_env("ACCELERATE_USE_DEEPSPEED"):
         raise RobolitError("robolit does not train under DeepSpeed. Launch it with --multi_gpu, and pass --fsdp.")
+    options |= {"fsdp": True} if parse_flag_from_env("ACCELERATE_USE_FSDP") else {}
+    experiment = Experiment.of(data, Path(out), options, processes=int(os.environ.get("WORLD_SIZE", 1)))
     # Under accelerate's own FSDP, transformers would load pretrained weights in the first process alone.
     with patch_environment(accelerate_use_fsdp="false"):
-        return _train(job)
+        return _train(experiment)
 
 
-def _train(job: Job) -> TrainResult:
-    config, size, samples, card, stage1 = job.config, job.size, job.samples, job.card, job.stage1
-    dataset, run = samples.dataset, Run(config.out)
-    accelerator = _accelerator(config)
+def _train(experiment: Experiment) -> TrainResult:
+    config, samples, recipe = experiment.config, experiment.samples, experiment.config.policy.recipe
+    dataset, run, accelerator = samples.dataset, Run(config.runtime.out), _accelerator(config.runtime)
     device, main = accelerator.device, accelerator.is_main_process
     if not main:
         send_to(lambda event: None)
     has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    layout = ParallelConfig.of(config, size, accelerator.num_processes, has_bf16)
-    plan = job.plan(on_cpu=device.type == "cpu" and not layout.sharded)
-    for stage in plan.stages:
-        layout.parts(stage.batch_size, with_images=stage.number == 2 and card.stages.stage2.images)
+    layout = ParallelConfig.of(config, accelerator.num_processes, has_bf16)
+    for stage in config.schedule():
+        layout.parts(stage.batch_size, with_images=stage.number == 2 and recipe.stage2.images)
     several = f" in {layout.processes} processes" * (layout.processes > 1)
     note(
         f"{len(dataset.episodes):,} episodes ({len(samples.held_out_episodes)} held out), {len(dataset.states):,} "
         f"frames at {dataset.fps:g} Hz, cameras: {', '.join(dataset.cameras) or 'none'}. "
-        f"Horizon {card.horizon}, recipe {card.recipe}, on {device}{several}."
+        f"Horizon {config.policy.horizon}, recipe {recipe.name}, on {device}{several}."
     )
-    for remark in job.remarks:
+    for remark in experiment.remarks:
         note(remark)
 
     # All that can be refused is tried before the folder is made, and before Stage 1 spends its time.
-    torch.manual_seed(plan.seed)
-    policy, host = job.build(config.start_from)
+    torch.manual_seed(config.stages.seed)
+    policy, host = _build(config, None if run.saved_steps() else config.stages.start_from)
     host.fit(samples.states, samples.actions)
-    policy.to(accelerator.device)
+    policy.to(device)
     wordiest = max(range(len(dataset.instructions)), key=lambda row: len(dataset.instructions[row]))
-    host.encode(samples.batch(np.array([wordiest]), accelerator.device).observation, with_images=False)
-    images = None
-    if card.stages.stage2.images:
-        images = Images(dataset, host, plan.augment, plan.cache_features, plan.frame_stride)
-        images.check_size(config.cache_gb or size.cache_gb)
+    host.encode(samples.batch(np.array([wordiest]), device).observation, with_images=False)
+    if images := _images(experiment, host) if recipe.stage2.images else None:
+        experiment = experiment.with_config(frame_stride=images.stride)
+    _require_room(config := experiment.config, policy, images)
 
-    identity = job.identity(plan)
-    run_id, family = digest(identity), job.family(plan)
-    given = json.loads(json.dumps(asdict(config), default=str))
-    notes = {"id": run_id, "options": given, "versions": library_versions()}
-    with claim(run.folder, MANIFEST, identity, **notes) if main else nullcontext():
+    manifest = experiment.manifest()
+    run_id = manifest["id"]
+    with claim(run.folder, MANIFEST, {"id": run_id}, **manifest) if main else nullcontext():
+        if main and experiment.stored and config.runtime.keep != experiment.stored["config"]["runtime"].get("keep", 2):
+            write_json(run.folder / MANIFEST, manifest)
         accelerator.wait_for_everyone()
-        trainer = Trainer(
-            accelerator,
-            layout,
-            policy,
-            host,
-            card,
-            plan,
-            samples,
-            images,
-            run,
-            run_id,
-            family,
-            config.save_every,
-            config.keep,
-        )
-        resumed = _resume(trainer, stage1)
+        identity = (run_id, family(config, dataset.fingerprint))
+        trainer = Trainer(accelerator, layout, config, policy, host, samples, images, *identity)
+        resumed = _resume(trainer, experiment.stage1)
         accelerator.wait_for_everyone()  # Before the main process tidies the folder.
-        wandb = {"id": run_id, "name": run.folder.name, "dir": str(run.folder), "resume": "allow", "config": identity}
-        accelerator.init_trackers("robolit", init_kwargs={"wandb": wandb})
+        wandb = {"id": run_id, "name": run.folder.name, "dir": str(run.folder), "resume": "allow"}
+        accelerator.init_trackers("robolit", init_kwargs={"wandb": wandb | {"config": manifest["config"]}})
         try:
             trainer.train(resumed)
         finally:
             for tracker in accelerator.trackers:
                 tracker.finish()
-    return TrainResult(run.folder, run.checkpoint(plan.steps), plan.steps, run.last_held_out())
+    return TrainResult(run.folder, run.checkpoint(config.stages.steps), config.stages.steps, run.last_held_out())

@@ -58,7 +58,7 @@ def _load(runs: Sequence[str | Path], config: TrialConfig) -> list[TrainedPolicy
     if len({identity_of(policy)["id"] for policy in policies}) < max(len(runs), 2):
         raise RobolitError("A trial needs two or more policies, all different.")
     for run, policy in zip(runs, policies, strict=True):
-        if (policy.card.fps, policy.limits.names) != (policies[0].card.fps, policies[0].limits.names):
+        if (policy.config.fps, policy.limits.names) != (policies[0].config.fps, policies[0].limits.names):
             raise RobolitError(f"{run} and {runs[0]} differ in their rate or their actions, so no robot suits both.")
     if (units := [set(x.limits.units) for x in policies if x.limits.units]) and not set.intersection(*units):
         raise RobolitError("The policies' joints are in different units, so no robot suits them all.")
@@ -76,7 +76,7 @@ class _Session:
     def admit(self, policy: TrainedPolicy) -> None:
         """Finds what would fail, before the robot moves."""
         features = self.arm.robot.observation_features
-        channels(policy.card.state_names, features, "state")
+        channels(policy.config.state_names, features, "state")
         for name in policy.cameras:
             if name not in (*features, *self.config.absent):
                 raise RobolitError(f"The robot has no camera {name}. Add it to --robot.cameras, or to --absent.")
@@ -91,7 +91,7 @@ class _Session:
         self.arm.wait()
         ready = time.monotonic() + self.pause
         images = {name: None if name in self.config.absent else np.asarray(seen[name]) for name in policy.cameras}
-        state = [seen[key] for key in channels(policy.card.state_names, seen, "state")]
+        state = [seen[key] for key in channels(policy.config.state_names, seen, "state")]
         chunk = policy.predict(images, state, task)
         time.sleep(max(ready - time.monotonic(), 0))
         return list(chunk[: self.execute_steps])
@@ -99,7 +99,7 @@ class _Session:
     def run(self, policy: TrainedPolicy, attempt: Attempt) -> dict[str, Any]:
         self.operator.prepare(attempt)
         steps, limited, chunk = 0, 0, list[np.ndarray]()
-        while steps < self.config.seconds * policy.card.fps:
+        while steps < self.config.seconds * policy.config.fps:
             seen = self.arm.observe()
             chunk = chunk or self._chunk(policy, attempt.task, seen)
             if self.operator.wants_stop():
@@ -147,12 +147,12 @@ def trial(
     guards = [Guard.of(policy, config.limit_scale) for policy in policies]
     for guard in guards:
         guard.require_robot(robot)
-    arm = Arm(robot, policies[0].limits.names, policies[0].card.fps)
+    arm = Arm(robot, policies[0].limits.names, policies[0].config.fps)
     if robot.type == "tabletop":
         arm.period, operator = 0, operator or Simulated(arm.robot)
         for task, axis in itertools.product(tasks, axes):
             arm.robot.arrange(task, axis, 0)
-    session = _Session(config, arm, operator or Terminal(), min(policy.card.execute_steps for policy in policies))
+    session = _Session(config, arm, operator or Terminal(), min(policy.config.execute_steps for policy in policies))
     for policy in policies:
         session.admit(policy)
 

@@ -16,8 +16,11 @@ def test_train_prints_one_json_document_and_progress_elsewhere(toy, tmp_path, ca
     assert json.loads(printed.out)["checkpoint"] == str(out / "checkpoints" / "000004")
     assert "Stage 2: 3/3 in" in printed.err and "copying the state" in printed.err
     stored = json.loads((out / "run.json").read_text())
-    assert stored["format_version"] == 1 and stored["versions"]["lerobot"]
-    assert stored["plan"]["augment"] is False and stored["policy"]["interface"]["latents"] == 3
+    assert stored["format_version"] == 2 and stored["versions"]["lerobot"]
+    assert (
+        stored["config"]["data"]["augmentation"]["name"] == "none"
+        and stored["config"]["policy"]["interface"]["latents"] == 3
+    )
 
 
 @pytest.mark.parametrize(

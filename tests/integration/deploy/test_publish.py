@@ -10,8 +10,8 @@ from lerobot.utils.import_utils import register_third_party_plugins
 import robolit
 from robolit import RobolitError
 from robolit.cli import main
-from robolit.hosts import HOSTS
 from robolit.policy.run import find_checkpoint
+from robolit.registry import HOSTS
 from tests.conftest import QUICK
 from tests.integration.deploy.local_hub import LocalHub
 from tests.toy_data import CAMERAS
@@ -32,7 +32,7 @@ def hub(tmp_path, monkeypatch):
         server.shutdown()
 
 
-@pytest.mark.parametrize("host", HOSTS)
+@pytest.mark.parametrize("host", HOSTS.ours)
 def test_a_run_is_uploaded_only_when_asked_and_acts_the_same_from_the_hub(host, hub, toy, tmp_path):
     run = robolit.train(toy, tmp_path / "run", host=host, **QUICK).run
     assert not hub.requests

@@ -6,23 +6,23 @@ from transformers import AutoModel
 
 from robolit import RobolitError
 from robolit.hosts import host_class
-from robolit.testing import fixed_noise, random_batch, tiny_card, tiny_policy
+from robolit.testing import fixed_noise, random_batch, tiny_config, tiny_policy
 
 
 def test_the_full_host_reads_the_real_pretrained_layers_and_restores_offline(tmp_path):
     size = host_class("compact").sizes["full"]
-    card = replace(tiny_card("compact", "lit"), host_options=size.options, interface=size.interface)
-    policy, host = card.build()
+    config = replace(tiny_config("compact", "lit"), host_options=vars(size.options), interface=size.interface)
+    policy, host = config.build()
     batch = random_batch(host)
     frames = batch.observation.images["front"]
     mean, deviation = (torch.tensor(x)[:, None, None] for x in ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]))
     whole = AutoModel.from_pretrained("facebook/dinov2-small")
     hidden = whole((frames / 255 - mean) / deviation, output_hidden_states=True).hidden_states
-    expected = torch.stack([torch.layer_norm(hidden[tap][:, 1:], [384]) for tap in size.options["vision_taps"]], dim=1)
+    expected = torch.stack([torch.layer_norm(hidden[tap][:, 1:], [384]) for tap in size.options.vision_taps], dim=1)
     torch.testing.assert_close(host.vision(frames), expected[..., : size.interface.width], atol=1e-4, rtol=1e-4)
 
     host.save_assets(tmp_path)
-    restored, _ = replace(card, host_options=size.options | {"vision_model": "x", "language_model": "x"}).build(
+    restored, _ = replace(config, host_options=vars(size.options) | {"vision_model": "x", "language_model": "x"}).build(
         tmp_path
     )
     restored.load_state_dict(policy.state_dict())
@@ -50,7 +50,7 @@ def test_calibration_centres_decorrelates_and_scales_the_features():
 
 def test_remembered_instructions_follow_the_weights():
     _, host = tiny_policy("compact", "lit")
-    _, other = tiny_card("compact", "lit").build()
+    _, other = tiny_config("compact", "lit").build()
     host.language(["lift it"])
     host.load_state_dict(other.state_dict())
     assert torch.equal(host.language(["lift it"])[0], other.language(["lift it"])[0])

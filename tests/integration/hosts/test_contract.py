@@ -4,24 +4,26 @@ import pytest
 import torch
 
 from robolit import testing
-from robolit.hosts import HOSTS
+from robolit.hosts import Size
+from robolit.hosts.compact.grounded import GroundedHost
 from robolit.hosts.compact.host import CompactHost
 from robolit.hosts.weights import assign, read_tensors
 from robolit.method import Source, Tokens
 from robolit.policy.checkpoint import Checkpoint, save_checkpoint
+from robolit.registry import HOSTS
 
 
 @pytest.mark.parametrize("check", testing.CHECKS)
-@pytest.mark.parametrize("host", [*HOSTS, "own_host:OwnHost", f"{__name__}:Grounded"])
+@pytest.mark.parametrize("host", [*HOSTS.ours, "own_host:OwnHost", f"{__name__}:Grounded"])
 def test_contract(host, check):
     check(host)
 
 
-class Grounded(CompactHost):
+class Grounded(GroundedHost):
     """The small size's design, at the tiny size."""
 
     tiny = CompactHost.sizes["tiny"]
-    sizes = {"tiny": replace(tiny, options=tiny.options | {"grounded": True, "patch_noise": 0.5})}  # noqa: RUF012
+    sizes = {"tiny": Size(replace(tiny.options, patch_noise=0.5), tiny.interface)}
 
 
 class Leaky(CompactHost):
@@ -95,7 +97,7 @@ def test_the_suite_catches_a_broken_host(broken, check, message):
 def test_weights_from_a_file_lie_in_memory_as_fresh_ones_do(tmp_path):
     """Only some CPUs show the difference in their results, so the contract alone would pass on the others."""
     policy, host = testing.tiny_policy("pi05", "lit")
-    save_checkpoint(tmp_path / "saved", testing.tiny_card("pi05", "lit"), {}, host, policy.state_dict(), {})
+    save_checkpoint(tmp_path / "saved", testing.tiny_config("pi05", "lit"), {}, host, policy.state_dict(), {})
     restored, _ = Checkpoint.open(tmp_path / "saved").restore()
     assign(policy, read_tensors(tmp_path / "saved"), "saved")
     for loaded in (restored, policy):

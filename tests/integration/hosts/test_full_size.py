@@ -13,11 +13,11 @@ import robolit
 from robolit import RobolitError
 from robolit.cli import main
 from robolit.hosts import host_class
-from robolit.testing import tiny_card
-from robolit.training.presets import PRESETS, with_preset
+from robolit.testing import tiny_config
+from robolit.training.experiment import Experiment
 from tests.toy_data import write_dataset
 
-PAPER = list(PRESETS["paper"])
+PAPER = ["pi05", "molmoact2", "fastwam", "imagewam"]
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +34,7 @@ def data(tmp_path_factory):
 def full(name):
     size = host_class(name).sizes["full"]
     with torch.device("meta"):
-        return replace(tiny_card(name, "lit"), host_options=size.options, interface=size.interface).build()[1]
+        return replace(tiny_config(name, "lit"), host_options=vars(size.options), interface=size.interface).build()[1]
 
 
 def shapes(module):
@@ -111,7 +111,7 @@ def test_a_paper_preset_is_planned_without_weights_and_fits_a_node(host, data, t
     assert main([*command, "--devices", "8", "--json"]) == 0
     first, second = json.loads(capfd.readouterr().out)["stages"]
     assert first["learning"] < 1.2e9 < 3e9 < second["learning"] and max(first["memory_gb"], second["memory_gb"]) < 80
-    assert second["steps"] == PRESETS["paper"][host]["steps"] and not any(tmp_path.iterdir())
+    assert second["steps"] == host_class(host).presets["paper"]["steps"] and not any(tmp_path.iterdir())
 
 
 def test_the_small_gpu_preset_is_estimated_within_12_gb_also_with_lora(data):
@@ -120,9 +120,11 @@ def test_the_small_gpu_preset_is_estimated_within_12_gb_also_with_lora(data):
         assert 3 < max(stage.memory_gb for stage in stages) < 12
 
 
-def test_options_that_are_given_take_precedence_over_a_presets():
+def test_options_that_are_given_take_precedence_over_a_presets(data):
     def settled(**options):
-        return with_preset({"host": "pi05", "preset": "paper"} | options)
+        options = {"host": "pi05", "preset": "paper", "goal": "joints"} | options
+        config = Experiment.of(data, None, options, footage=False).config
+        return {name: value for section in vars(config).values() for name, value in vars(section).items()}
 
     assert (settled()["steps"], settled()["stage1_steps"], settled(recipe="baseline")["steps"]) == (
         50_000,
@@ -130,9 +132,9 @@ def test_options_that_are_given_take_precedence_over_a_presets():
         30_000,
     )
     assert settled(steps=10)["stage1_steps"] == 4 and settled(stage1_steps=5)["steps"] == 30_005
-    assert "stage1_batch_size" not in settled(batch_size=4) and settled(augment=True)["augment"]
+    assert settled(batch_size=4)["stage1_batch_size"] == 4 and settled(augment=True)["augment"]
     assert settled(host="molmoact2", host_options={"setup": "an arm"})["host_options"]["control"]
-    with pytest.raises(RobolitError, match="is for --host smolvla, not pi05"):
+    with pytest.raises(RobolitError, match="pi05 has no preset small-gpu. It has: paper"):
         settled(preset="small-gpu")
 
 
@@ -153,5 +155,8 @@ def test_a_preset_trains_at_the_tiny_size_with_flags_over_it(host, toy, tmp_path
     ]
     assert main([*command, "--steps=4", "--batch-size", "2", "--horizon", "12", "--no-show-language"]) == 0
     policy = robolit.load(tmp_path)
-    assert not policy.card.show_language and policy.card.execute_steps == PRESETS["paper"][host]["execute_steps"]
+    assert (
+        not policy.config.show_language
+        and policy.config.execute_steps == host_class(host).presets["paper"]["execute_steps"]
+    )
     assert policy.checkpoint.training["augment"] == (host in ("molmoact2", "imagewam"))

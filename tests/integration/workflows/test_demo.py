@@ -81,7 +81,7 @@ def test_demonstrations_are_a_lerobot_dataset_of_what_was_seen_before_each_actio
 
 def test_a_tabletop_run_needs_no_size_and_no_benchmark_named(demo, tmp_path):
     run = robolit.train(demo[0] / "data", tmp_path / "run", recipe="blind", steps=1).run
-    assert robolit.load(run).card.host_options["grounded"]
+    assert type(robolit.load(run).host).__name__ == "GroundedHost"
     result = robolit.evaluate(run, tmp_path / "out", axes=["clean"], task_ids=[0], episodes=1, videos=0)
     assert result.protocol["benchmark"] == "tabletop"
     with pytest.raises(RobolitError, match="LIBERO has 8 and 7"):

@@ -17,19 +17,19 @@ from robolit.data.lerobot.dataset import open_dataset
 from robolit.data.lerobot.frames import read_frames
 from robolit.evaluation import sim_worker
 from robolit.evaluation.contract import Selection
-from robolit.hosts import HOSTS
 from robolit.hosts.foundation import molmoact2_files, smolvla, tiny
 from robolit.method import Observation
 from robolit.policy.run import Run, find_checkpoint
+from robolit.registry import HOSTS
 from robolit.storage import read_lines
-from robolit.testing import tiny_card, tiny_policy
+from robolit.testing import tiny_config, tiny_policy
 from tests.conftest import QUICK
 from tests.integration.hosts.upstream import POLICIES
 
-FOUNDATION = [host for host in HOSTS if host != "compact"]
+FOUNDATION = [host for host in HOSTS.ours if host != "compact"]
 
 
-@pytest.fixture(scope="module", params=HOSTS)
+@pytest.fixture(scope="module", params=HOSTS.ours)
 def run(request, libero_dataset, tmp_path_factory):
     options = {"size": "tiny", "horizon": 8, "steps": 300, "stage1_steps": 100, "held_out": 0, "augment": False}
     options |= {"batch_size": 8, "stage1_lr": 6e-3, "lr": 3e-3, "final_lr": 0.3}
@@ -73,7 +73,7 @@ def test_lerobot_gets_the_same_actions_through_the_plugin(run):
     images = {
         camera: np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype="uint8") for camera in ours.cameras
     }
-    state = ours.card.state_range.restore(np.full(8, 0.3, "float32"))  # Not on the edge of one of pi0.5's bins.
+    state = ours.config.state_range.restore(np.full(8, 0.3, "float32"))  # Not on the edge of one of pi0.5's bins.
     batch = {f"observation.images.{name}": torch.tensor(x).permute(2, 0, 1) / 255 for name, x in images.items()}
     batch = before(batch | {"observation.state": torch.tensor(state), "task": "lift it"})
     torch.manual_seed(3)
@@ -85,7 +85,7 @@ def weights(run, step=None):
     return load_file(find_checkpoint(run, step).folder / "model.safetensors")
 
 
-@pytest.mark.parametrize("host", HOSTS)
+@pytest.mark.parametrize("host", HOSTS.ours)
 def test_lora_alone_changes_the_backbone_and_only_in_stage_2(host, toy, tmp_path):
     run = robolit.train(toy, tmp_path, host=host, lora_rank=2, **QUICK).run
     first, last, model = weights(run, 2), weights(run), robolit.load(run).model
@@ -131,7 +131,7 @@ def test_a_backbone_folder_is_loaded_whole_or_refused_and_is_not_needed_later(to
     shutil.rmtree(folder)
     with pytest.raises(RobolitError, match="backbone"):
         robolit.train(toy, tmp_path / "other", host="smolvla", backbone=str(folder), **QUICK)
-    assert robolit.load(run).card.host == "smolvla" and not (tmp_path / "other").exists()
+    assert robolit.load(run).config.host == "smolvla" and not (tmp_path / "other").exists()
 
 
 def test_molmoact2_takes_the_backbones_weights_the_robots_words_and_a_fresh_expert(tmp_path):
@@ -139,8 +139,8 @@ def test_molmoact2_takes_the_backbones_weights_the_robots_words_and_a_fresh_expe
     words = "model.transformer.wte.embedding"
     backbone = {key: x + 1 for key, x in robot.items() if "action_expert" not in key}
     save_file(backbone | {words: backbone[words][:200]}, tmp_path / "model.safetensors")
-    card = tiny_card("molmoact2", "lit")
-    built = replace(card, host_options=card.host_options | {"backbone": str(tmp_path)}).build()[1]
+    trained = tiny_config("molmoact2", "lit")
+    built = replace(trained, host_options=trained.host_options | {"backbone": str(tmp_path)}).build()[1]
     found = {f"model.{key}": x for key, x in built.model.state_dict().items()}
     assert torch.equal(found[words], torch.cat([backbone[words][:200], robot[words][200:]]))
     assert torch.equal(*(x["model.transformer.ln_f.weight"] for x in (found, backbone)))

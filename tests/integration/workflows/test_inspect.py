@@ -13,9 +13,9 @@ from robolit.benchmarks.tabletop.benchmark import Tabletop
 from robolit.benchmarks.tabletop.shifts import clean_episode
 from robolit.benchmarks.tabletop.simulation import TabletopSimulation, in_front_camera
 from robolit.cli import main
-from robolit.hosts import HOSTS
 from robolit.policy.checkpoint import Checkpoint
 from robolit.policy.run import Run, find_checkpoint
+from robolit.registry import HOSTS
 from robolit.storage import read_lines
 from robolit.training.start import finished_stage1
 from robolit.training.stopping import stage1_length
@@ -96,7 +96,7 @@ def test_each_check_fails_on_a_policy_that_is_broken_in_its_way(healthy, signs, 
     assert check in failed(healthy, signs)
 
 
-@pytest.mark.parametrize("host", HOSTS)
+@pytest.mark.parametrize("host", HOSTS.ours)
 def test_every_host_is_inspected(host, toy, tmp_path):
     run = robolit.train(toy, tmp_path / "run", host=host, **QUICK).run
     (found,) = robolit.inspect(run, data=toy, samples=2).document["runs"].values()

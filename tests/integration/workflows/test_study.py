@@ -100,7 +100,7 @@ def test_results_need_their_runs_only_if_they_are_unfinished(study, data, tmp_pa
 @pytest.mark.parametrize(
     ("kept", "change", "message"),
     [
-        ("runs", {"steps": 12}, "belongs to a different study: plan.stages"),
+        ("runs", {"steps": 12}, "belongs to a different study: steps is 8 there"),
         ("results", {"lr": 0.01}, "trained on other data, or with other options"),
         ("results", {"match_parameters": False}, "trained on other data, or with other options"),
         ("results", {"eval_seed": 1}, "protocol.seed is 0 there and 1 here"),
@@ -116,7 +116,7 @@ def test_another_studys_work_is_never_taken_for_its_own(kept, change, message, s
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"recipes": ["lit", "lit+augmented"]}, "Choose from: baseline"),
+        ({"recipes": ["lit", "lit+augmented"]}, "Choose from: none, mild"),
         ({"recipes": "lit"}, "takes a list"),
         ({"recipes": []}, "at least one"),
         ({"seeds": 0}, "--seeds must be at least 1"),

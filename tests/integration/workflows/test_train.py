@@ -5,6 +5,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,6 +20,8 @@ from robolit.hosts.compact.host import CompactHost
 from robolit.method import RECIPES
 from robolit.policy.run import Run, find_checkpoint
 from robolit.storage import claim, read_lines
+from robolit.training.experiment import Experiment
+from robolit.training.resolve import cached_for
 from robolit.training.trainer import Trainer
 from tests.conftest import QUICK
 from tests.toy_data import edit_table
@@ -212,15 +215,21 @@ def test_a_stage_1_that_does_not_fit_is_refused(toy, toy_run, tmp_path, option, 
 @pytest.mark.parametrize(
     ("option", "message"),
     [
-        ({"recipe": "LIT"}, "Choose from: baseline"),
+        ({"recipe": "LIT"}, "Choose from: lit, baseline"),
         ({"steps": 0}, "--steps must be at least 1"),
-        ({"lr": float("nan")}, "--lr must be a positive number"),
+        ({"lr": float("nan")}, "--lr must be a finite number"),
+        ({"augment": abs}, "as augmentation"),
+        ({"augment": {"hue": 1}}, "as augmentation"),
+        ({"augmentation": {"hue": 1}}, "An augmentation is a name"),
+        ({"augmentation": "mild", "augment": False}, "disagree"),
+        ({"recipe": "os:getcwd"}, "A recipe is a name"),
+        ({"stesp": 3}, "Did you mean steps"),
         ({"held_out": 1}, "--held-out"),
         ({"horizon": 14}, "--horizon below 14"),
         ({"cache_gb": 1e-5}, "above the limit.*--frame-stride"),
         ({"interface": {"latents": 1}}, "pose decoder reads 2"),
         ({"interface": {"groups": 9}}, "9 groups"),
-        ({"host_options": {"image_size": "big"}}, "takes a value like 28"),
+        ({"host_options": {"image_size": "big"}}, "image_size must be a valid integer"),
         ({"host_options": {"image_size": 30}}, "multiple of the patch size"),
         ({"host_options": {"sampling_steps": 0}}, "sampling_steps"),
         ({"host_options": {"colour": 1}}, "Unknown host option"),
@@ -244,13 +253,14 @@ def test_trackers_are_off_unless_asked_for(toy, toy_run, tmp_path):
 
 
 def test_the_defaults_for_500_demonstrations_fit_the_cache_limit(toy):
-    from robolit.training.config import TrainConfig
-    from robolit.training.plan import make_plan
+    experiment = Experiment.of(toy, None, {"host": "compact", "horizon": 4})
 
-    dataset, config = replace(open_dataset(toy), fps=20, states=np.zeros((62_250, 8))), TrainConfig(data=(), out=Path())
-    size = CompactHost.sizes["full"]
-    plan = make_plan(config, size, dataset, on_cpu=True)
-    assert plan.cache_features and plan.augment and not plan.train_backbone
-    features = len(size.options["vision_taps"]) * (size.options["image_size"] // 14) ** 2 * size.interface.width
-    assert 62_250 / plan.frame_stride * 2 * 3 * features * 2 < 15e9
-    assert make_plan(config, size, replace(dataset, states=np.zeros((15_000, 8))), on_cpu=True).frame_stride == 1
+    def settled(frames):
+        samples = SimpleNamespace(dataset=replace(experiment.samples.dataset, fps=20, states=np.zeros((frames, 8))))
+        return cached_for(experiment.config, experiment.given, samples, on_cpu=True)
+
+    config, size = settled(62_250), CompactHost.sizes["full"]
+    assert config.data.cache == "features" and config.data.augment and not config.stages.train_backbone
+    features = len(size.options.vision_taps) * (size.options.image_size // 14) ** 2 * size.interface.width
+    assert 62_250 / config.data.frame_stride * 2 * 3 * features * 2 < 15e9
+    assert settled(15_000).data.frame_stride == 1

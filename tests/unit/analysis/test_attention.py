@@ -5,8 +5,8 @@ import torch
 from torch.nn import functional
 
 from robolit.analysis.inspection.attention import Recorder, distance, sample_with_attention
-from robolit.hosts import HOSTS
 from robolit.method.interface import InterfaceBlock
+from robolit.registry import HOSTS
 from robolit.testing import random_batch, tiny_policy
 from robolit.training.health import fixed_noise
 
@@ -24,7 +24,7 @@ class Checked(Recorder):
 
 
 @pytest.mark.parametrize("recipe", ["baseline", "lit", "direct-vision"])
-@pytest.mark.parametrize("name", HOSTS)
+@pytest.mark.parametrize("name", HOSTS.ours)
 def test_maps_are_the_explicit_softmax_and_change_no_action(name, recipe, monkeypatch):
     monkeypatch.setattr("robolit.analysis.inspection.attention.Recorder", Checked)
     policy, host = tiny_policy(name, recipe)

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 import torch
 
-from robolit.data import augment
+from robolit.data.augmentation import MILD, Jitter
 from robolit.data.lerobot.dataset import open_dataset
 from robolit.data.normalization import QuantileNormalizer
 from robolit.data.samples import Samples
+from robolit.data.transforms import Draw
 from tests.toy_data import INSTRUCTIONS
 
 
@@ -52,17 +53,19 @@ def test_whole_episodes_are_held_out(toy, fraction, count):
 
 def test_each_frame_gets_its_own_seeded_jitter():
     frames = torch.randint(256, (1, 3, 16, 24), dtype=torch.uint8).expand(4, -1, -1, -1)
-    first, again = (augment.augment(frames, torch.Generator().manual_seed(0)) for _ in range(2))
+    first, again = (
+        MILD(frames, "front", Draw(torch.Generator().manual_seed(0), len(frames), slice(None))) for _ in range(2)
+    )
     assert torch.equal(first, again) and len(torch.cat([first, frames[:1]]).unique(dim=0)) == 5
 
 
 def test_jitter_does_what_its_names_say(monkeypatch):
     frames = torch.randint(100, (2, 3, 10, 20), dtype=torch.uint8)
-    neutral = {name: (round(sum(limits) / 2),) * 2 for name, limits in augment.RANGES.items()}
+    neutral = {name: (round(sum(limits) / 2),) * 2 for name, limits in list(vars(MILD).items())[2:]}
 
     def only(**settings):
-        monkeypatch.setattr(augment, "RANGES", neutral | {name: (float(x), x) for name, x in settings.items()})
-        return augment.augment(frames, torch.Generator())
+        jitter = Jitter(**neutral | {name: (float(x), x) for name, x in settings.items()})
+        return jitter(frames, "front", Draw(torch.Generator(), len(frames), slice(None)))
 
     assert torch.equal(only(zoom=1), frames)
     assert torch.equal(only(brightness=2), 2 * frames)

@@ -64,10 +64,10 @@ def test_a_repaired_droid_episode_trains_on_its_euler_pose(test_data, tmp_path):
     pd.read_parquet(listing).assign(**{f"videos/{DROID_CAMERA}/{k}": v for k, v in place.items()}).to_parquet(listing)
     options = {"cameras": ["exterior_image_2_left"], "rotation": "euler-xyz", "instruction": "tidy up"}
     policy = trains_both_stages(root, tmp_path / "run", frame_stride=40, **options)
-    assert policy.card.goal_names[:6] == ("x", "y", "z", "turn_x", "turn_y", "turn_z")
+    assert policy.config.goal_names[:6] == ("x", "y", "z", "turn_x", "turn_y", "turn_z")
     # Its stored roll wraps around, and so spans a whole turn.
     assert np.ptp(np.stack(pd.read_parquet(root / "data")["observation.state.cartesian_position"])[:, 3]) > 6
-    assert (np.subtract(policy.card.goal_range.high, policy.card.goal_range.low)[3:6] < 2.5).all()
+    assert (np.subtract(policy.config.goal_range.high, policy.config.goal_range.low)[3:6] < 2.5).all()
 
 
 def test_a_v21_dataset_trains_in_place_and_is_not_changed(test_data, tmp_path):

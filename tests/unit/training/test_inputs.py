@@ -3,9 +3,11 @@ import pytest
 import torch
 
 from robolit import RobolitError
+from robolit.data.augmentation import MILD, NONE
 from robolit.data.lerobot.dataset import open_dataset
 from robolit.data.lerobot.frames import read_frames
 from robolit.data.samples import Samples
+from robolit.data.transforms import BatchSource, Draw
 from robolit.testing import tiny_policy
 from robolit.training.batches import Batches
 from robolit.training.images import Images
@@ -20,16 +22,21 @@ def inputs(toy, tmp_path, monkeypatch):
 
     def make(features, augmented=True, stride=1):
         dataset, (_, host) = open_dataset(toy), tiny_policy("compact", "lit")
-        images = Images(dataset, host, augmented, features, stride)
+        images = Images(dataset, host, MILD if augmented else NONE, features, stride)
         images.fill()
         return Samples(dataset, 4, 0.2), images
 
     return make
 
 
+def with_images(samples, images, rows, generator):
+    source = BatchSource(samples, rows, generator and Draw(generator, len(rows), slice(None)))
+    return images.finish(images.read(samples.batch(rows, CPU), source), source)
+
+
 def versions_of_one_frame(samples, images, part):
     rows = np.full(40, images.rows[3])
-    batch = images.add_to(samples.batch(rows, CPU), rows, torch.Generator().manual_seed(0))
+    batch = with_images(samples, images, rows, torch.Generator().manual_seed(0))
     return len(getattr(batch.observation, part)["front"].unique(dim=0))
 
 
@@ -45,7 +52,7 @@ def test_a_cached_feature_belongs_to_its_frame_and_camera(inputs):
     episode, host = samples.dataset.episodes[4], images.host
     steps = images.caches[0].steps(episode)
     rows = np.add(steps, episode.rows.start)
-    batch = images.add_to(samples.batch(rows, CPU), rows, None)
+    batch = with_images(samples, images, rows, None)
     for camera, cached in batch.observation.encoded_images.items():
         frames = torch.stack(list(read_frames(samples.dataset, episode, camera, steps)))
         torch.testing.assert_close(cached, host.vision(host.resize(frames)), atol=5e-3, rtol=0)
@@ -75,10 +82,10 @@ def test_a_full_disk_is_refused_before_anything_is_encoded(inputs, monkeypatch):
 
 def test_a_world_model_gets_the_frames_that_follow_with_the_presents_jitter(toy):
     dataset, (_, host) = open_dataset(toy), tiny_policy("fastwam", "lit")
-    images, samples, episode = Images(dataset, host, True, False, 1), Samples(dataset, 8, 0), dataset.episodes[0]
+    images, samples, episode = Images(dataset, host, MILD, False, 1), Samples(dataset, 8, 0), dataset.episodes[0]
     images.fill()
     rows = np.array([episode.rows[7], episode.rows[-1]])
-    plain, jittered = (images.add_to(samples.batch(rows, CPU), rows, x).observation for x in (None, torch.Generator()))
+    plain, jittered = (with_images(samples, images, rows, x).observation for x in (None, torch.Generator()))
     assert host.future_steps == (2, 4, 6, 8) and plain.future_mask.tolist() == [[True, True, False, False], [False] * 4]
     found = plain.future_images["wrist"][0, :, 0, -1, -1].tolist()
     assert found == pytest.approx([brightness(0, step) for step in (9, 11, 11, 11)], abs=3)

@@ -90,30 +90,30 @@ def _counterfactuals(
 
 
 def _goals(subject: InspectedRun, rows: np.ndarray, frames: dict[str, Tensor]) -> Film:
-    card, policy, decoded = subject.checkpoint.card, subject.policy, []
+    config, policy, decoded = subject.checkpoint.config, subject.policy, []
     for batch in _batches(subject, rows, frames, CLEAN):
         decoded.append(policy.decode_goal(*policy.condition(batch.observation, None)[1:]).cpu())
-    restore = (card.goal_range or card.state_range).restore
+    restore = (config.goal_range or config.state_range).restore
     values = (subject.samples.poses[rows], subject.samples.goals[rows], torch.cat(decoded))
-    names = list(card.goal_names or card.state_names)
+    names = list(config.goal_names or config.state_names)
     names = [f"{name}[{index}]" if names.count(name) > 1 else name for index, name in enumerate(names)]
     return Film(frames, names, *(restore(x.numpy()) for x in values))
 
 
-def _health(subject: InspectedRun, rows: np.ndarray) -> list[health.Check]:
-    rows, checks = spread(rows, health.SAMPLES), []
+def _health(subject: InspectedRun, held_out: dict[str, float]) -> list[health.Check]:
+    checks = health.check_health(subject.policy, subject.samples, held_out if subject.knows_the_dataset else {})
     if subject.policy.goal_encoder and (checkpoint := finished_stage1(subject.folder)):
         first = checkpoint.restore()[0].to(next(subject.policy.parameters()).device)
         first.enter(1)
-        checks = health.check_health(first, subject.batch(rows, {}), subject.samples)
-    return health.check_health(subject.policy, subject.batch(rows, subject.frames(rows)), subject.samples) + checks
+        checks += health.check_health(first, subject.samples, {})
+    return checks
 
 
 @torch.no_grad()
 def measure(subject: InspectedRun, rows: np.ndarray, other_instruction: str | None) -> Measured:
     """On rising rows, all of which have a goal. Pictures are of the first, and of its episode."""
-    checks, frames = _health(subject, rows), subject.frames(rows)
     held_out = subject.run.last_held_out(subject.checkpoint.training["step"])
+    checks, frames = _health(subject, held_out), subject.frames(rows)
     figures = {"run": str(subject.folder), "parameters": subject.parameters(), "held_out": held_out}
     figures |= {"chunk_change": {}, "chunk_error": {}, "attention_shift": {}, "goal_error": {}}
     figures["health"] = {

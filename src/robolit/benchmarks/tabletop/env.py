@@ -18,7 +18,7 @@ from robolit.evaluation.contract import AXES, CLEAN, check_rendering
 class TabletopEnv(gymnasium.Env):
     """A `task` or `level` of None is drawn anew at each reset. The reward is 1 for success, which ends the episode."""
 
-    metadata = {"render_modes": ["rgb_array"], "render_fps": tasks.FPS}  # noqa: RUF012
+    metadata = {"render_modes": ["rgb_array"], "render_fps": tasks.FPS}
 
     def __init__(
         self,

@@ -89,7 +89,7 @@ class Language(nn.Module):
         with loading(saved or name):
             if saved:
                 self.model = BertModel(BertConfig.from_json_file(saved / "config.json"), add_pooling_layer=False)
-                self.tokenizer = AutoTokenizer.from_pretrained(saved)
+                self.tokenizer = AutoTokenizer.from_pretrained(saved, trust_remote_code=False)
             elif name == TINY:
                 letters = [prefix + letter for prefix in ("", "##") for letter in string.ascii_lowercase]
                 words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters]
@@ -99,7 +99,7 @@ class Language(nn.Module):
                 self.model = BertModel(config, add_pooling_layer=False)
             else:
                 self.model = _pretrained(BertModel, name, max(taps), add_pooling_layer=False)
-                self.tokenizer = AutoTokenizer.from_pretrained(name)
+                self.tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         self.taps, self.width = taps, self.model.config.hidden_size
         self._remembered: dict[str, Tensor] = {}
         self._remembered_for: object = None

@@ -2,14 +2,17 @@
 
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from robolit.hosts.base import HostSpec
 from robolit.method import Tokens
 from robolit.method.attention import attend, feed_forward, folded_cross_attention
+
+if TYPE_CHECKING:
+    from robolit.policy.config import PolicyConfig
 
 TIME_FREQUENCIES = 8
 
@@ -65,7 +68,7 @@ class ExpertLayer(nn.Module):
 
 
 class Expert(nn.Module):
-    def __init__(self, spec: HostSpec, tokens: int, layers: int) -> None:
+    def __init__(self, spec: "PolicyConfig", tokens: int, layers: int) -> None:
         super().__init__()
         action_size, horizon, width, heads = spec.action_size, spec.horizon, spec.interface.width, spec.interface.heads
         extra_units = math.ceil(spec.extra_parameters / (layers * (2 * width + 1)))

@@ -4,20 +4,27 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from types import MethodType, SimpleNamespace
-from typing import Any, ClassVar, Literal
+from types import MethodType
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from robolit.errors import RobolitError
-from robolit.hosts.base import HostSpec, TrainableHost
+from robolit.hosts.base import TrainableHost
 from robolit.hosts.flow import euler
 from robolit.hosts.weights import weightless
 from robolit.method import Guidance, KeyValueProjection, Source, Tokens
 
+if TYPE_CHECKING:
+    from robolit.policy.config import PolicyConfig
+
 MIN_SPREAD = 0.05  # of a channel that is rescaled; its percentiles are 2 apart
+AT_FULL_SIZE: dict[str, Any] = {"precision": "auto", "cache_gb": 100}
+# What the authors' recipes share. In a preset that has `stage1_steps`, `steps` is Stage 2's alone.
+PAPER: dict[str, Any] = {"steps": 30_000, "stage1_steps": 10_000, "lr": 1e-4, "train_backbone": True, "held_out": 0.0}
+PAPER |= {"gradient_checkpointing": True, "fsdp": True, "save_every": 5000, "cache_gb": 150.0}
 
 
 @dataclass(frozen=True)
@@ -74,12 +81,8 @@ class FoundationHost(TrainableHost):
     shift = 1.0
     noise_draws = 1
 
-    def __init__(self, spec: HostSpec, options: dict[str, Any], assets: Path | None = None) -> None:
+    def __init__(self, spec: "PolicyConfig", options: Any, assets: Path | None = None) -> None:
         super().__init__(spec, options, assets)
-        self.options = SimpleNamespace(**options)
-        for name, value in options.items():
-            if type(value) is int and value < 1:
-                raise RobolitError(f"The host option {name} must be at least 1.")
         if self.padded_size and max(spec.action_size, spec.state_size) > self.padded_size:
             raise RobolitError(
                 f"This host takes states and actions of up to {self.padded_size} numbers, "

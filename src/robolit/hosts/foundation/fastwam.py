@@ -1,7 +1,8 @@
 """LeRobot's FAST-WAM: the Wan2.2 video model, and an expert that reads the keys and values of its first frame."""
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from accelerate import init_empty_weights
@@ -16,29 +17,37 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import UMT5Config, UMT5EncoderModel
 
+from robolit.config import Count, Positive
 from robolit.errors import RobolitError
-from robolit.hosts.base import HostSpec, Size, Stack
+from robolit.hosts.base import Size, Stack
 from robolit.hosts.foundation import tiny
-from robolit.hosts.foundation.base import CachedTokens, parameters_of
-from robolit.hosts.foundation.world import TIMESTEPS, WorldHost
+from robolit.hosts.foundation.base import AT_FULL_SIZE, CachedTokens, parameters_of
+from robolit.hosts.foundation.world import TIMESTEPS, WORLD_PAPER, WorldHost
 from robolit.hosts.weights import TINY, assign, read_tensors, unwrapped, weightless
 from robolit.method import Features, InterfaceConfig, Layer, Observation, ParameterRoles, Source, Tokens
 
-OPTIONS = {
-    "backbone": "Wan-AI/Wan2.2-TI2V-5B",
-    "encoders": "Wan-AI/Wan2.2-TI2V-5B-Diffusers",  # the VAE, the text encoder and the tokenizer
-    "image_size": 224,  # of each camera
-    "future_frames": 8,
-    "prompt_tokens": 128,
-    "shift": 5.0,
-    "sampling_steps": 10,
-}
+if TYPE_CHECKING:
+    from robolit.policy.config import PolicyConfig
+
 LATENT_CHANNELS, PIXELS_PER_TOKEN = 48, 32
 VAE = {"base_dim": 160, "decoder_base_dim": 256, "z_dim": LATENT_CHANNELS, "is_residual": True, "patch_size": 2}
 VAE |= {"in_channels": 12, "out_channels": 12, "scale_factor_spatial": 16}
 VAE_STATISTICS = {"latents_mean": [0.0] * LATENT_CHANNELS, "latents_std": [1.0] * LATENT_CHANNELS}
 TEXT_ENCODER = {"vocab_size": 256_384, "d_model": 4096, "d_ff": 10_240, "num_layers": 24, "num_heads": 64}
 ROBOT_SIZED = ("mot.mixtures.action.action_encoder.", "mot.mixtures.action.head.", "proprio_encoder.")
+
+
+@dataclass(frozen=True)
+class Config:
+    """The host's own options, for `--host-options`."""
+
+    backbone: str = "Wan-AI/Wan2.2-TI2V-5B"
+    encoders: str = "Wan-AI/Wan2.2-TI2V-5B-Diffusers"  # the VAE, the text encoder and the tokenizer
+    image_size: Count = 224  # of each camera
+    future_frames: Count = 8
+    prompt_tokens: Count = 128
+    shift: Positive = 5.0
+    sampling_steps: Count = 10
 
 
 def transformer_configs(small: bool, action_size: int) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -66,15 +75,18 @@ def _write_tiny(folder: Path) -> None:
 
 class FastWamHost(WorldHost):
     attended_apart = (Source.SEMANTIC,)
-    sizes = {  # noqa: RUF012
-        "full": Size(OPTIONS, InterfaceConfig(groups=5), horizon_seconds=1.6, bf16=True, cache_gb=100),
-        "tiny": tiny.tiny_size(
-            OPTIONS | {"encoders": TINY, "image_size": 32, "future_frames": 4, "prompt_tokens": 192}
-        ),
+    sizes = {
+        "full": Size(Config(), InterfaceConfig(groups=5), horizon_seconds=1.6, **AT_FULL_SIZE),
+        "tiny": tiny.tiny_size(Config(encoders=TINY, image_size=32, future_frames=4, prompt_tokens=192)),
+    }
+    presets = {
+        "paper": WORLD_PAPER
+        | {"batch_size": 128, "micro_batch_size": 16, "horizon": 32, "execute_steps": 10, "augment": False}
+        | {"host_options": {"shift": 1.0}}
     }
     normalization = "deviations"
 
-    def __init__(self, spec: HostSpec, options: dict[str, Any], assets: Path | None = None) -> None:
+    def __init__(self, spec: "PolicyConfig", options: Config, assets: Path | None = None) -> None:
         super().__init__(spec, options, assets)
         chosen, frames = self.options, self.options.future_frames
         if frames % 4:

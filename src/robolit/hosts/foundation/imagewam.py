@@ -1,8 +1,9 @@
 """ImageWAM: diffusers' FLUX.2 klein edits the present frame into the future one, and our expert reads its cache."""
 
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from diffusers import AutoencoderKLFlux2, Flux2Transformer2DModel
@@ -11,22 +12,17 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 from transformers import Qwen3Config, Qwen3ForCausalLM, Qwen3Model
 
-from robolit.hosts.base import HostSpec, Size, Stack
+from robolit.config import Count, Positive
+from robolit.hosts.base import Size, Stack
 from robolit.hosts.foundation import tiny
-from robolit.hosts.foundation.base import CachedTokens, parameters_of, route
+from robolit.hosts.foundation.base import AT_FULL_SIZE, CachedTokens, parameters_of, route
 from robolit.hosts.foundation.imagewam_expert import Expert, ExpertConfig, Rotation, rotate
-from robolit.hosts.foundation.world import TIMESTEPS, WorldHost
+from robolit.hosts.foundation.world import TIMESTEPS, WORLD_PAPER, WorldHost
 from robolit.method import Features, InterfaceConfig, Layer, Observation, ParameterRoles, Source, Tokens
 
-OPTIONS = {
-    "backbone": "black-forest-labs/FLUX.2-klein-base-4B",
-    "text_layers": (9, 18, 27),
-    "expert_width": 1024,
-    "image_size": 224,  # of each camera
-    "prompt_tokens": 512,
-    "shift": 5.0,
-    "sampling_steps": 10,
-}
+if TYPE_CHECKING:
+    from robolit.policy.config import PolicyConfig
+
 TRANSFORMER = {"num_layers": 5, "num_single_layers": 20, "num_attention_heads": 24, "joint_attention_dim": 7680}
 TRANSFORMER |= {"guidance_embeds": False}
 TEXT_ENCODER = {"hidden_size": 2560, "intermediate_size": 9728, "num_hidden_layers": 36, "num_key_value_heads": 8}
@@ -34,6 +30,19 @@ IMAGE_LOSS_WEIGHT = 0.5
 PIXELS_PER_TOKEN, USUAL_PROMPT_TOKENS = 16, 45
 # The first of a token's four rotary coordinates says what it is.
 TEXT, FUTURE, ACTION, INLET, PRESENT = 0, 0, 2, 3, 10
+
+
+@dataclass(frozen=True)
+class Config:
+    """The host's own options, for `--host-options`."""
+
+    backbone: str = "black-forest-labs/FLUX.2-klein-base-4B"
+    text_layers: tuple[Count, ...] = (9, 18, 27)
+    expert_width: Count = 1024
+    image_size: Count = 224  # of each camera
+    prompt_tokens: Count = 512
+    shift: Positive = 5.0
+    sampling_steps: Count = 10
 
 
 def _write_tiny(folder: Path) -> None:
@@ -66,13 +75,17 @@ def _run_block(block: Any, hidden: Tensor, words: int, time: Any, rotation: Rota
 
 
 class ImageWamHost(WorldHost):
-    sizes = {  # noqa: RUF012
-        "full": Size(OPTIONS, InterfaceConfig(groups=5), batch_size=80, horizon_seconds=0.8, bf16=True, cache_gb=100),
-        "tiny": tiny.tiny_size(OPTIONS | {"text_layers": (1, 2), "expert_width": 32, "image_size": 32}),
+    sizes = {
+        "full": Size(Config(), InterfaceConfig(groups=5), horizon_seconds=0.8, batch_size=80, **AT_FULL_SIZE),
+        "tiny": tiny.tiny_size(Config(text_layers=(1, 2), expert_width=32, image_size=32)),
+    }
+    presets = {
+        "paper": WORLD_PAPER
+        | {"steps": 34_720, "batch_size": 80, "micro_batch_size": 10, "horizon": 16, "execute_steps": 12}
     }
     normalization = "extremes"
 
-    def __init__(self, spec: HostSpec, options: dict[str, Any], assets: Path | None = None) -> None:
+    def __init__(self, spec: "PolicyConfig", options: Config, assets: Path | None = None) -> None:
         super().__init__(spec, options, assets)
         chosen, source = self.options, str(assets or tiny.locate(self.options.backbone, _write_tiny))
         self.future_steps = (spec.horizon,)

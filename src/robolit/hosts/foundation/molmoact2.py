@@ -1,8 +1,8 @@
 """LeRobot's MolmoAct2, with continuous actions: Molmo2-ER, and an expert that cross-attends to its keys and values."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from accelerate import init_empty_weights
@@ -12,27 +12,35 @@ from lerobot.policies.molmoact2.molmoact2_hf_model.modeling_molmoact2 import Mol
 from torch import Tensor, nn
 from torchvision.transforms.v2 import functional as pictures
 
+from robolit.config import Count, Share
 from robolit.errors import RobolitError
-from robolit.hosts.base import HostSpec, Size, Stack
+from robolit.hosts.base import Size, Stack
 from robolit.hosts.foundation import tiny
-from robolit.hosts.foundation.base import CachedTokens, FoundationHost, parameters_of, without
+from robolit.hosts.foundation.base import AT_FULL_SIZE, PAPER, CachedTokens, FoundationHost, parameters_of, without
 from robolit.hosts.foundation.molmoact2_files import PROCESSOR, STATE_TOKENS, published_config, write_tiny
 from robolit.hosts.weights import TINY, assign, fetch, loading, read_tensors, unwrapped
 from robolit.method import Features, Guidance, Layer, Observation, ParameterRoles, Source, Tokens
 from robolit.storage import read_json, write_json
 
-OPTIONS = {
-    "backbone": "allenai/Molmo2-ER",
-    # The configuration, the tokenizer, and the embeddings of the robot's tokens, which the backbone lacks.
-    "vocabulary": "allenai/MolmoAct2",
-    "setup": "",  # the robot and its control, in words, for the prompt
-    "control": "",
-    "residual_dropout": 0.1,
-    "noise_draws": 8,
-    "sampling_steps": 10,
-}
+if TYPE_CHECKING:
+    from robolit.policy.config import PolicyConfig
+
 MAX_PROMPT_TOKENS, USUAL_PROMPT_TOKENS = 512, 90  # besides those of the images
 IMAGE_INPUTS = ("pixel_values", "image_token_pooling", "image_grids", "image_num_crops")
+
+
+@dataclass(frozen=True)
+class Config:
+    """The host's own options, for `--host-options`."""
+
+    backbone: str = "allenai/Molmo2-ER"
+    # The configuration, the tokenizer, and the embeddings of the robot's tokens, which the backbone lacks.
+    vocabulary: str = "allenai/MolmoAct2"
+    setup: str = ""  # the robot and its control, in words, for the prompt
+    control: str = ""
+    residual_dropout: Share = 0.1
+    noise_draws: Count = 8
+    sampling_steps: Count = 10
 
 
 def _gather(tokens: CachedTokens, chosen: Tensor) -> CachedTokens:
@@ -43,17 +51,24 @@ def _gather(tokens: CachedTokens, chosen: Tensor) -> CachedTokens:
 
 
 class MolmoAct2Host(FoundationHost):
-    sizes = {  # noqa: RUF012
-        "full": Size(OPTIONS, weight_decay=0.0, bf16=True, cache_gb=100),
-        "tiny": tiny.tiny_size(OPTIONS | {"vocabulary": TINY, "residual_dropout": 0.0, "noise_draws": 2}),
+    sizes = {
+        "full": Size(Config(), weight_decay=0.0, **AT_FULL_SIZE),
+        "tiny": tiny.tiny_size(Config(vocabulary=TINY, residual_dropout=0.0, noise_draws=2)),
+    }
+    presets = {
+        "paper": PAPER
+        | {"stage1_batch_size": 896, "stage1_lr": 5e-5, "stage1_warm_up": 0.05}
+        | {"batch_size": 224, "micro_batch_size": 32, "warm_up": 5 / 30, "backbone_lr": 1e-5, "final_lr": 0.1}
+        | {"horizon": 10, "execute_steps": 10, "show_language": True}
+        | {"host_options": {"setup": "single franka robotic arm in libero", "control": "delta end-effector pose"}}
     }
     padded_size = 32
     context_attention = 1
 
-    def __init__(self, spec: HostSpec, options: dict[str, Any], assets: Path | None = None) -> None:
+    def __init__(self, spec: "PolicyConfig", options: Config, assets: Path | None = None) -> None:
         super().__init__(spec, options, assets)
         chosen = self.options
-        if assets or self.pretrained or chosen.vocabulary != OPTIONS["vocabulary"]:
+        if assets or self.pretrained or chosen.vocabulary != Config.vocabulary:
             vocabulary = assets or tiny.locate(chosen.vocabulary, write_tiny)
             folder = fetch(vocabulary, "*.json", "*.txt", "*.jinja")
             config = MolmoAct2Config(**read_json(folder / "config.json"))
@@ -63,7 +78,7 @@ class MolmoAct2Host(FoundationHost):
         else:
             config = published_config()
         if config.action_expert_depth_gate or config.text_config.rope_scaling_layers or not config.add_action_expert:
-            raise RobolitError(f"{chosen.vocabulary} is another kind of model than {OPTIONS['vocabulary']}.")
+            raise RobolitError(f"{chosen.vocabulary} is another kind of model than {Config.vocabulary}.")
         config.max_action_horizon = config.action_expert_config.max_action_horizon = spec.horizon
         config.text_config.residual_dropout = chosen.residual_dropout
         for part in (config.text_config, config.vit_config, config.adapter_config):

@@ -1,10 +1,11 @@
 """LeRobot's pi0.5: PaliGemma, and a Gemma expert that reads its keys and values."""
 
 import copy
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from accelerate import init_empty_weights
@@ -18,16 +19,27 @@ from lerobot.utils.constants import OBS_STATE
 from torch import Tensor, nn
 from transformers import AutoTokenizer, PaliGemmaForConditionalGeneration
 
-from robolit.hosts.base import HostSpec, Size, Stack
+from robolit.config import Count
+from robolit.hosts.base import Size, Stack
 from robolit.hosts.foundation import tiny
-from robolit.hosts.foundation.base import parameters_of, route
+from robolit.hosts.foundation.base import AT_FULL_SIZE, PAPER, parameters_of, route
 from robolit.hosts.foundation.prefix import PrefixHost, Tower, rotate
 from robolit.hosts.weights import TINY, assign, from_pretrained, loading, read_tensors, unwrapped
 from robolit.method import Observation, ParameterRoles, Source, Tokens
 
-OPTIONS = {"backbone": "google/paligemma-3b-pt-224", "sampling_steps": 10}
+if TYPE_CHECKING:
+    from robolit.policy.config import PolicyConfig
+
 EMBEDDINGS = "language_model.embed_tokens.weight"
 USUAL_PROMPT_TOKENS = 50
+
+
+@dataclass(frozen=True)
+class Config:
+    """The host's own options, for `--host-options`."""
+
+    backbone: str = "google/paligemma-3b-pt-224"
+    sampling_steps: Count = 10
 
 
 @cache
@@ -87,9 +99,15 @@ def _run_layer(
 
 
 class Pi05Host(PrefixHost):
-    sizes = {"full": Size(OPTIONS, bf16=True, cache_gb=100), "tiny": tiny.tiny_size(OPTIONS)}  # noqa: RUF012
+    sizes = {"full": Size(Config(), **AT_FULL_SIZE), "tiny": tiny.tiny_size(Config())}
+    presets = {
+        "paper": PAPER
+        | {"stage1_steps": 20_000, "stage1_batch_size": 512, "stage1_warm_up": 4 / 20}
+        | {"batch_size": 128, "micro_batch_size": 16, "warm_up": 5 / 30, "backbone_lr": 1e-4, "final_lr": 0.025}
+        | {"horizon": 10, "execute_steps": 10, "augment": False}
+    }
 
-    def __init__(self, spec: HostSpec, options: dict[str, Any], assets: Path | None = None) -> None:
+    def __init__(self, spec: "PolicyConfig", options: Config, assets: Path | None = None) -> None:
         super().__init__(spec, options, assets)
         self.model, backbone, expert = upstream_outline(small=self.options.backbone == TINY)
         self.model.config.chunk_size = self.model.config.n_action_steps = spec.horizon
@@ -112,7 +130,7 @@ class Pi05Host(PrefixHost):
         if self.pretrained or assets:
             source = assets or tiny.locate(self.options.backbone, _write_tiny)
             with loading(source):
-                self.tokenizer = AutoTokenizer.from_pretrained(source)
+                self.tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
         if self.pretrained:
             tensors = from_pretrained(PaliGemmaForConditionalGeneration, source).model.state_dict()
             # Google's has 64 more rows, for image placeholders and padding.

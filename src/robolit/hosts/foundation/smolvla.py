@@ -2,8 +2,9 @@
 
 import io
 from contextlib import redirect_stdout
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from lerobot.policies.common.vla_utils import pad_vector, resize_with_pad
@@ -19,24 +20,32 @@ from transformers import (
     SmolVLMVideoProcessor,
 )
 
+from robolit.config import Count
 from robolit.errors import RobolitError
-from robolit.hosts.base import HostSpec, Size, Stack
+from robolit.hosts.base import Size, Stack
 from robolit.hosts.foundation import tiny
-from robolit.hosts.foundation.base import parameters_of, route
+from robolit.hosts.foundation.base import AT_FULL_SIZE, parameters_of, route
 from robolit.hosts.foundation.prefix import PrefixHost, Tower, rotate
 from robolit.hosts.weights import assign, from_pretrained, loading, read_tensors, unwrapped
 from robolit.method import InterfaceConfig, Observation, ParameterRoles, Source, Tokens
 
-OPTIONS = {
-    "backbone": "HuggingFaceTB/SmolVLM2-500M-Video-Instruct",
-    "layers": 16,
-    "image_size": 512,
-    "instruction_tokens": 48,
-    "sampling_steps": 10,
-}
+if TYPE_CHECKING:
+    from robolit.policy.config import PolicyConfig
+
 # The paper's interface would cost more than this host's language model.
 INTERFACE = InterfaceConfig(latents=32, width=320, heads=5, groups=4)
 USUAL_PROMPT_TOKENS = 20
+
+
+@dataclass(frozen=True)
+class Config:
+    """The host's own options, for `--host-options`."""
+
+    backbone: str = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
+    layers: Count = 16
+    image_size: Count = 512
+    instruction_tokens: Count = 48
+    sampling_steps: Count = 10
 
 
 def _write_tiny(folder: Path) -> None:
@@ -78,13 +87,14 @@ def _cross_attend(
 
 
 class SmolVlaHost(PrefixHost):
-    sizes = {  # noqa: RUF012
-        "full": Size(OPTIONS, INTERFACE, batch_size=64, weight_decay=1e-10, bf16=True, cache_gb=100),
-        "tiny": tiny.tiny_size(OPTIONS | {"layers": 2, "image_size": 32, "instruction_tokens": 200}),
+    sizes = {
+        "full": Size(Config(), INTERFACE, batch_size=64, weight_decay=1e-10, **AT_FULL_SIZE),
+        "tiny": tiny.tiny_size(Config(layers=2, image_size=32, instruction_tokens=200)),
     }
+    presets = {"small-gpu": {"steps": 20_000, "batch_size": 64, "micro_batch_size": 32, "gradient_checkpointing": True}}
     normalization = "deviations"
 
-    def __init__(self, spec: HostSpec, options: dict[str, Any], assets: Path | None = None) -> None:
+    def __init__(self, spec: "PolicyConfig", options: Config, assets: Path | None = None) -> None:
         super().__init__(spec, options, assets)
         chosen, source = self.options, str(assets or tiny.locate(self.options.backbone, _write_tiny))
         sizes = {"chunk_size": spec.horizon, "n_action_steps": spec.horizon, "num_vlm_layers": chosen.layers}

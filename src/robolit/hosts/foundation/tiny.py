@@ -1,6 +1,7 @@
 """A tiny size is a small random checkpoint in upstream's own layout, so that it loads as the real one does."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,12 @@ from robolit.storage import atomic, cache_root, digest
 BYTES = sorted(ByteLevel.alphabet())
 
 
-def tiny_size(options: dict[str, Any]) -> Size:
+def tiny_size(options: Any) -> Size:
+    """A size for tests, from a host's `Config` with its own dimensions shrunk."""
     interface = InterfaceConfig(latents=6, width=32, heads=2, groups=2, goal_tokens=2, mlp_width=32)
-    return Size(options | {"backbone": TINY, "sampling_steps": 3}, interface, 200, 8, lr=3e-3, backbone_lr=1e-3)
+    return Size(
+        replace(options, backbone=TINY, sampling_steps=3), interface, steps=200, batch_size=8, lr=3e-3, backbone_lr=1e-3
+    )
 
 
 def byte_tokenizer(added: Sequence[str] = (), **special: Any) -> Any:

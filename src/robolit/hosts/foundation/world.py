@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from accelerate import init_empty_weights
@@ -12,15 +12,19 @@ from torch import Tensor, nn
 from transformers import AutoTokenizer
 
 from robolit.errors import RobolitError
-from robolit.hosts.base import HostSpec
 from robolit.hosts.flow import shifted
-from robolit.hosts.foundation.base import FoundationHost
+from robolit.hosts.foundation.base import PAPER, FoundationHost
 from robolit.hosts.weights import from_pretrained, loading
 from robolit.method import Observation
 from robolit.storage import read_json
 
+if TYPE_CHECKING:
+    from robolit.policy.config import PolicyConfig
+
 PROMPT = "A video recorded from a robot's point of view executing the following instruction: {}"
 FUTURE_SHIFT = 5.0
+WORLD_PAPER = PAPER | {"stage1_batch_size": 512, "stage1_lr": 2e-4, "stage1_warm_up": 0.2, "warm_up": 0.05}
+WORLD_PAPER |= {"backbone_lr": 1e-4, "final_lr": 0.01, "show_language": True}
 TIMESTEPS = 1000
 REMEMBERED_INSTRUCTIONS = 256
 
@@ -35,10 +39,10 @@ class WorldHost(FoundationHost):
     text_encoder: Any
     tokenizer: Any
 
-    def __init__(self, spec: HostSpec, options: dict[str, Any], assets: Path | None = None) -> None:
+    def __init__(self, spec: "PolicyConfig", options: Any, assets: Path | None = None) -> None:
         super().__init__(spec, options, assets)
-        if self.options.image_size % 32 or not self.options.shift > 0:
-            raise RobolitError("image_size must be a multiple of 32, and shift must be above 0.")
+        if self.options.image_size % 32:
+            raise RobolitError("image_size must be a multiple of 32.")
         self.image_size, self.shift = (self.options.image_size,) * 2, self.options.shift
         self.action_scheduler, self.future_scheduler = _scheduler(self.shift), _scheduler(FUTURE_SHIFT)
         self._assets, self._remembered = assets, dict[str, Tensor]()
@@ -57,7 +61,9 @@ class WorldHost(FoundationHost):
     def load_tokenizer(self, source: str) -> None:
         if self.pretrained or self._assets:
             with loading(source):
-                self.tokenizer = AutoTokenizer.from_pretrained(self._assets or source, subfolder="tokenizer")
+                self.tokenizer = AutoTokenizer.from_pretrained(
+                    self._assets or source, subfolder="tokenizer", trust_remote_code=False
+                )
 
     def train(self, mode: bool = True) -> "WorldHost":
         super().train(mode)

@@ -1,0 +1,15 @@
+from .analysis.comparison import compare as compare
+from .data.validation import check as check
+from .deploy.publish import push as push
+from .deploy.server import serve as serve
+from .errors import RobolitError as RobolitError
+from .policy.trained import load as load
+from .workflows.collect import collect as collect
+from .workflows.demo import demo as demo
+from .workflows.evaluate import evaluate as evaluate
+from .workflows.inspect import inspect as inspect
+from .workflows.replay import replay as replay
+from .workflows.study import study as study
+from .workflows.train import dry_run as dry_run
+from .workflows.train import train as train
+from .workflows.trial import trial as trial
