@@ -16,6 +16,7 @@ from robolit.options import hints
 if TYPE_CHECKING:
     from robolit.policy.config import PolicyConfig
 
+MAX_HORIZON = 1000
 AUTO: Any = None  # The host, its size and the dataset decide.
 Part = Any  # a registered name, package.module:object, or the object itself
 Count = Annotated[int, Ge(1)]
@@ -68,7 +69,7 @@ class PolicyOptions:
     """For a recipe without latents, widen the expert until as many parameters learn as with lit."""
     lora_rank: Whole = 0
     """Train the backbone in Stage 2 through LoRA adapters of this rank, at --lr. 0 adds none."""
-    horizon: Annotated[int, Ge(1), Le(1000)] = AUTO
+    horizon: Annotated[int, Ge(1), Le(MAX_HORIZON)] = AUTO
     """Actions in a chunk. Default: the host's, about one second's."""
     execute_steps: Count = AUTO
     """Actions of each chunk that the trained policy executes before it looks again. Default: half."""

@@ -1,12 +1,12 @@
 """`robolit data check`."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import tyro
 
 import robolit
-from robolit.cli.common import Json, JsonObject, parse, report
+from robolit.cli.common import Json, parse, report
 from robolit.data.config import DataOptions
 from robolit.errors import RobolitError
 from robolit.text import printable
@@ -20,8 +20,6 @@ class Options(DataOptions):
     """LeRobot datasets, v2.0 to v3.0: folders or Hub ids."""
     horizon: int | None = None
     """Actions in a chunk. Default: one second's."""
-    joints: JsonObject = field(default_factory=dict)
-    """Where names differ, the URDF's joint for each channel, such as '{"motor1": "shoulder_pan"}'."""
     json: Json = False
 
 

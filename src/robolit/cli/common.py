@@ -12,6 +12,7 @@ from docstring_parser import parse_from_object
 
 from robolit.errors import RobolitError
 from robolit.options import hints, read_options
+from robolit.text import printable_lines
 
 Json = Annotated[bool, tyro.conf.arg(help="Print the result as one JSON document.")]
 REQUIRED, ONLY_AS_FLAGS = "required", ("config", "json", "dry_run")
@@ -49,8 +50,6 @@ def _flags(options: type) -> dict[str, tuple[Any, bool]]:
         shown = " ".join(map(str, default)) if isinstance(default, tuple) else "on" if default is True else default
         if text and "Default:" not in text and all(shown is not x for x in (None, MISSING, False)) and shown != "":
             text += f" Default: {shown}."
-        if tyro.conf.FlagCreatePairsOff in get_args(hint):
-            hint = bool
         described = tyro.conf.arg(help=text and " ".join(text.split()), help_behavior_hint="")
         flags[field.name] = Annotated[_TYPED_AS.get(hint, hint), described], default is field.default_factory is MISSING
     return flags
@@ -103,4 +102,4 @@ def parse[T](options: type[T], command: str, arguments: list[str]) -> T:
 def report(document: Any, text: str, as_json: bool) -> None:
     """Prints a command's result, as text or as one JSON document."""
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
-    print(json.dumps(document, indent=2, default=str) if as_json else text)
+    print(json.dumps(document, indent=2, default=str) if as_json else printable_lines(text))

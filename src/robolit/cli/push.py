@@ -9,7 +9,7 @@ from robolit.cli.common import Json, parse, report
 
 @dataclass
 class Options:
-    """Upload a run's policy to the Hugging Face Hub, with a model trained."""
+    """Upload a run's policy to the Hugging Face Hub, with a model card."""
 
     run: tyro.conf.Positional[Path]
     """A run, or a checkpoint's folder."""

@@ -17,8 +17,13 @@ class DataOptions:
     """The same for the action. Default: action, or else all action.*."""
     instruction: str | None = None
     """For the episodes that have none."""
-    goal: Literal["pose", "joints"] = "pose"
-    """The goal is where the robot is one horizon later: its end-effector pose, or, with joints, its whole state."""
+    episodes: str | None = None
+    """Use only these episodes, such as 0-39,45."""
+    exclude_episodes: str | None = None
+    """Leave these episodes out. They are not read, so they may be damaged."""
+    goal: Any = "pose"
+    """Where the robot is one horizon later: pose, of its end effector; joints, its whole state; or
+    package.module:function."""
     pose: tuple[str, ...] = ()
     """Each arm's position and rotation, as FEATURE, FEATURE[0:7] or POSITION+ROTATION. Default: found by name."""
     rotation: str | None = None

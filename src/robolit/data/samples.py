@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from robolit.data.lerobot.dataset import Channels, Dataset
+from robolit.data.goals.finding import Goal
+from robolit.data.lerobot.dataset import Dataset
 from robolit.data.lerobot.frames import read_frames
 from robolit.data.normalization import QuantileNormalizer
 from robolit.method import Batch, Observation, goals_ahead
@@ -36,11 +37,12 @@ class Samples:
         dataset: Dataset,
         horizon: int,
         held_out: float,
-        poses: Channels | None = None,
+        goal: Goal | None = None,
         ranges: tuple[QuantileNormalizer, QuantileNormalizer, QuantileNormalizer | None] | None = None,
     ) -> None:
-        """The goals are taken from `poses` or, without them, from the state. `ranges` are a trained policy's."""
+        """The goals are taken from `goal` or, without it, from the state. `ranges` are a trained policy's."""
         self.dataset, self.horizon = dataset, horizon
+        poses, self.units = (goal.channels, goal.units) if goal else (None, None)
         ranges = ranges or (
             QuantileNormalizer.of(dataset.states),
             QuantileNormalizer.of(dataset.actions),

@@ -12,21 +12,22 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
+from robolit.config import MAX_HORIZON
 from robolit.data.config import DataOptions
 from robolit.data.findings import Findings
-from robolit.data.goals.finding import Goal, find_goal
+from robolit.data.goals.finding import Goal
 from robolit.data.lerobot import checks
 from robolit.data.lerobot.dataset import Dataset, read_dataset
 from robolit.data.lerobot.joining import join
 from robolit.data.lerobot.metadata import Metadata
 from robolit.data.motion_checks import check_motion
+from robolit.data.selection import selected
 from robolit.errors import RobolitError, require_at_least
 from robolit.hub import COMPACT_LANGUAGE, COMPACT_MAX_TOKENS
 from robolit.options import as_words, check_types, listed
+from robolit.registry import GOALS
 
 type Sources = str | Path | Sequence[str | Path]
-
-MAX_HORIZON = 1000
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,17 @@ class ValidatedDataset:
     goal: Goal | None
 
 
+def _goal(dataset: Dataset, options: DataOptions, findings: Findings) -> Goal:
+    finder = GOALS.get(options.goal)
+    if not callable(finder) or not isinstance(goal := finder(dataset, options, findings), Goal):
+        raise RobolitError("A goal is a name, or a function of (dataset, options, findings) that gives a Goal.")
+    if goal.channels:
+        if goal.channels.values.shape != (wanted := (len(dataset.states), len(goal.channels.names))):
+            raise RobolitError(f"The goal's values must have the shape {wanted}, not {goal.channels.values.shape}.")
+        dataset.require_finite("The goal", goal.channels.values)
+    return goal
+
+
 def validate_dataset(
     sources: Sources, options: DataOptions, horizon: Callable[[Dataset], int], with_images: bool
 ) -> ValidatedDataset:
@@ -62,21 +74,29 @@ def validate_dataset(
     findings, parts, dataset, goal = Findings(), [], None, None
     if not listed(sources):
         raise RobolitError("Name at least one dataset.")
+    listings = []
     for source in listed(sources):
         with findings.noting():
-            part = read_dataset(meta := Metadata.open(source), options, findings)
+            listings.append(Metadata.open(source))
+    if not findings.errors:
+        with findings.noting():
+            listings = selected(listings, options)
+    whole = not findings.errors
+    for meta in listings:
+        with findings.noting():
+            part = read_dataset(meta, options, findings)
             parts.append((part, meta))
             if with_images:
                 checks.check_footage(part, meta, findings)
             for check in (checks.check_layout, checks.check_statistics, checks.check_timestamps):
                 check(part, meta, findings)
-    if len(parts) == len(listed(sources)):
+    if whole and len(parts) == len(listings):
         with findings.noting():
             dataset = join([part for part, _ in parts])
             check_motion([part for part, _ in parts], dataset, findings)
             checks.check_contents(dataset, horizon(dataset), findings)
             if np.isfinite(dataset.states).all():
-                goal = find_goal(dataset, options, findings)
+                goal = _goal(dataset, options, findings)
     return ValidatedDataset(options, findings, parts, dataset, goal)
 
 

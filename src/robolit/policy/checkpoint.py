@@ -66,10 +66,7 @@ def save_checkpoint(
         for name, named in tensors.items():
             # Copied, since safetensors refuses tied weights.
             unshared = {key: tensor.detach().to("cpu", copy=True).contiguous() for key, tensor in named.items()}
-            try:
-                save_file(unshared, draft / name, metadata=_seal(description))
-            except SafetensorError as error:
-                raise RobolitError(f"{draft / name} could not be written: {error}. Earlier ones are whole.") from None
+            save_file(unshared, draft / name, metadata=_seal(description))
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from robolit.policy.config import PolicyConfig
 from robolit.policy.migration import FORMAT_VERSION
 from robolit.policy.run import Run
 from robolit.provenance import library_versions
+from robolit.registry import GOALS
 from robolit.storage import differences, digest
 from robolit.training.resolve import Options, checked, data_options, identity, layered, recipe_of, resolve
 from robolit.training.start import stage1_of
@@ -35,6 +36,7 @@ NOT_INHERITED = {"tracker": None, "device": "auto", "trust_code": False}
 
 def stored_config(manifest: dict[str, Any], trusted: bool = False, whole: bool = False) -> TrainConfig:
     """The config in a run's manifest. It is refused if it must be `whole`, and some part's code cannot be had."""
+    GOALS.get(goal if isinstance(goal := manifest["config"]["data"].get("goal"), str) else "pose", trusted)
     kinds = SECTIONS | {"policy": PolicyConfig}
     return TrainConfig(**{name: from_json(x, manifest["config"][name], trusted, whole) for name, x in kinds.items()})
 
@@ -73,7 +75,7 @@ def policy_samples(policy: PolicyConfig, found: ValidatedDataset, held_out: floa
             f"the dataset's are {theirs}."
         )
     return Samples(
-        dataset, policy.horizon, held_out, poses, (policy.state_range, policy.action_range, policy.goal_range)
+        dataset, policy.horizon, held_out, found.goal, (policy.state_range, policy.action_range, policy.goal_range)
     )
 
 
@@ -114,9 +116,7 @@ class Experiment:
         found.findings.require_none()
         assert found.dataset and found.goal
         options, _ = layered(given, found.dataset)
-        samples = Samples(
-            found.dataset, options["horizon"], options.get("held_out", DataConfig.held_out), found.goal.channels
-        )
+        samples = Samples(found.dataset, options["horizon"], options.get("held_out", DataConfig.held_out), found.goal)
         runtime = RuntimeConfig(out=given["out"], device=options.get("device", "auto"))
         config = resolve(given, samples, trains_on_cpu(runtime) and not (options.get("fsdp") and processes > 1))
         stage1 = None

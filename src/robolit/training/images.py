@@ -101,7 +101,7 @@ class Images:
         if encoder is None or type(encoder).calibrate is FrameEncoder.calibrate:
             return
         key = digest(
-            (self.dataset.fingerprint, self._key, repr(encoder), tensor_digest(dict(encoder.named_parameters())))
+            (self.dataset.frames_digest, self._key, repr(encoder), tensor_digest(dict(encoder.named_parameters())))
         )
         path = cache_root() / "calibration" / f"{key}.safetensors"
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -9,6 +9,7 @@ import re
 from dataclasses import fields, replace
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from robolit.config import OPTION_TYPES, SECTIONS, DataConfig, PolicyOptions, TrainConfig
@@ -41,6 +42,9 @@ def checked(options: Options) -> Options:
     """The options in their types. Our own parts stay names; others are looked up, so that a run stores what they are."""
     if not isinstance(options.get("augment"), bool | None):
         raise RobolitError("augment is True or False. To say how, pass a name or a function as augmentation.")
+    for name in ("episodes", "exclude_episodes"):  # From Python they may be numbers.
+        if not isinstance(numbers := options.get(name), str | None):
+            options = options | {name: ",".join(map(str, np.ravel(numbers)))}
     given = converted(options, OPTION_TYPES)
     for name, registry in (("recipe", RECIPES), ("augmentation", AUGMENTATIONS), ("goal", GOALS)):
         if name in given and not registry.is_ours(given[name]):
@@ -138,7 +142,7 @@ def _policy(chosen: PolicyOptions, size: Size, samples: Samples) -> PolicyConfig
         goal_range=samples.goal_range,
         origin=dataset.origin,
         instructions=sorted(set(dataset.instructions)) if dataset.origin else [],
-        limits=Limits.of(dataset),
+        limits=Limits.of(dataset, samples.units),
     )
     return matched_to_lit(policy) if chosen.match_parameters else policy
 

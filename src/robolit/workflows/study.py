@@ -9,6 +9,7 @@ import torch
 from filelock import FileLock
 
 from robolit.analysis.comparison import Comparison, compare
+from robolit.benchmarks import find_benchmark, usual_benchmark
 from robolit.config import PolicyOptions
 from robolit.data.validation import Sources
 from robolit.errors import RobolitError
@@ -70,8 +71,7 @@ def _entries(data: Sources, out: Path, config: StudyConfig, training: dict[str, 
         first = recipes.setdefault(entry.name, entry).experiment.config
         if family(first, "") != family(entry.experiment.config, ""):
             raise RobolitError(f"Two different recipes are both called {entry.results.parent.name}. Rename one.")
-    simulator = first.policy.origin.get("simulator")
-    evaluation = config.evaluation(usual_benchmark="tabletop" if simulator == "tabletop" else "libero-shifts")
+    evaluation = config.evaluation(usual_benchmark(first.policy.origin, shifted=True))
     check_evaluation(EvalConfig(out, **evaluation))
     entries = [
         replace(entry, seed=config.first_seed + index, evaluation=evaluation | ({"videos": 0} if index else {}))
@@ -94,14 +94,13 @@ def _gpus() -> list[str]:
 
 
 def _run(todo: list[Entry], entries: list[Entry], config: StudyConfig) -> None:
-    training, on_tabletop = todo[0].experiment.config, todo[0].evaluation["benchmark"] == "tabletop"
+    training, simulator_bytes = todo[0].experiment.config, find_benchmark(todo[0].evaluation["benchmark"]).worker_bytes
+    is_light = simulator_bytes < WORKER_BYTES
     gpus = _gpus() if training.runtime.device != "cpu" else []
-    on_cores = (
-        default_workers(LANE_BYTES + WORKER_BYTES * (not on_tabletop)) if training.policy.host == "compact" else 1
-    )
+    on_cores = default_workers(LANE_BYTES + WORKER_BYTES * (not is_light)) if training.policy.host == "compact" else 1
     lanes = min(config.jobs or len(gpus) or on_cores, len(todo))
     simulators = max(1, min(available_cores(), default_workers()) // lanes)
-    workers = config.workers or max(simulators, TABLETOP_SIMULATORS * on_tabletop)
+    workers = config.workers or max(simulators, TABLETOP_SIMULATORS * is_light)
     run_chains({entry.name: entry.steps_left(entries, workers) for entry in todo}, lanes, gpus)
 
 

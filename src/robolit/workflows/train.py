@@ -14,6 +14,7 @@ from accelerate import Accelerator, InitProcessGroupKwargs, init_empty_weights
 from accelerate.utils import parse_flag_from_env, patch_environment
 
 from robolit.config import RuntimeConfig, TrainConfig
+from robolit.data.frame_cache import check_space
 from robolit.data.validation import Sources
 from robolit.errors import RobolitError, require_at_least
 from robolit.hosts import TrainableHost
@@ -21,7 +22,7 @@ from robolit.method import Policy
 from robolit.policy.checkpoint import Checkpoint
 from robolit.policy.run import MANIFEST, Run, find_checkpoint
 from robolit.progress import note, send_to
-from robolit.storage import claim, require_space, write_json
+from robolit.storage import cache_root, claim, require_space, write_json
 from robolit.training.estimate import StageEstimate, estimate
 from robolit.training.experiment import Experiment, trains_on_cpu
 from robolit.training.images import Images
@@ -114,8 +115,8 @@ def _require_room(config: TrainConfig, policy: Policy, images: Images | None) ->
     optimizer = 2 * sum(parameter.nbytes for parameter in policy.parameters() if parameter.requires_grad)
     held = min(runtime.keep + 1 - min(len(run.saved_steps()), runtime.keep), left // runtime.save_every + 1)
     needs = {run.folder: held * (weights + optimizer) + weights * bool(config.policy.recipe.stage1)}
-    for cache in images.caches if images else ():
-        cache.check_space()
+    check_space(caches := images.caches if images else [])
+    needs[cache_root()] = sum(cache.missing for cache in caches)
     require_space(needs, "Make room, lower --keep, or choose another --out.")
 
 

@@ -134,7 +134,7 @@ def test_options_that_are_given_take_precedence_over_a_presets(data):
     assert settled(steps=10)["stage1_steps"] == 4 and settled(stage1_steps=5)["steps"] == 30_005
     assert settled(batch_size=4)["stage1_batch_size"] == 4 and settled(augment=True)["augment"]
     assert settled(host="molmoact2", host_options={"setup": "an arm"})["host_options"]["control"]
-    with pytest.raises(RobolitError, match="pi05 has no preset small-gpu. It has: paper"):
+    with pytest.raises(RobolitError, match="pi05 has no preset small-gpu"):
         settled(preset="small-gpu")
 
 

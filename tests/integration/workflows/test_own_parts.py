@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -14,6 +15,8 @@ from own_recipe import CUTOUT, RECIPE, Cutout
 
 import robolit
 from robolit import RobolitError
+from robolit.data.goals.finding import Goal
+from robolit.data.lerobot.dataset import Channels
 from robolit.data.transforms import Transform
 from robolit.hosts import Size
 from robolit.hosts.compact.host import CompactHost
@@ -22,6 +25,7 @@ from robolit.policy.run import Run
 from robolit.storage import read_json, read_lines
 from tests.conftest import QUICK
 from tests.integration.workflows.test_train import changed, contents, interrupt_after, weights
+from tests.toy_data import LENGTHS, edit_table
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 
@@ -156,6 +160,28 @@ def test_a_full_disk_is_refused_before_stage_1(place, toy, tmp_path, monkeypatch
     with pytest.raises(RobolitError, match="free"):
         robolit.train(toy, tmp_path / "run", **QUICK)
     assert not list((tmp_path / "run").iterdir())
+
+
+def heights(dataset, options, findings):
+    return Goal("the height", Channels(["height"], dataset.states[:, 2:3]))
+
+
+def test_a_goal_of_ones_own_is_trained_on_and_inspected(toy, tmp_path):
+    run = robolit.train(toy, tmp_path, goal=f"{__name__}:heights", **QUICK).run
+    (found,) = robolit.inspect(run, data=toy, samples=2).document["runs"].values()
+    assert list(found["goal_error"]) == ["height"]
+
+
+def test_only_the_chosen_episodes_are_read(toy, tmp_path):
+    data = shutil.copytree(toy, tmp_path / "data")
+    edit_table(data, lambda x: x.assign(action=x["action"] * np.where(x["episode_index"] == 1, np.nan, 1)))
+    found = robolit.check(data, episodes="0-2, 5", exclude_episodes="1", horizon=4)
+    assert found["trainable"] and found["frames"] == sum(LENGTHS[x] for x in (0, 2, 5)) and not found["warnings"]
+    run = robolit.train(data, tmp_path / "run", episodes=[0, 2, 5], **QUICK).run
+    assert set(robolit.load(run).checkpoint.training["held_out_episodes"]) < {0, 2, 5}
+    assert robolit.check([data, toy], episodes="5-6", horizon=4)["frames"] == LENGTHS[5] + LENGTHS[0]
+    for text, message in {"3-1": "rising ranges", "0-6": "no episode 6", "": "such as 0-39,45"}.items():
+        assert message in robolit.check(data, episodes=text)["errors"][0]
 
 
 def test_a_stored_config_holds_every_option(toy_run):

@@ -21,7 +21,7 @@ class Tabletop(Benchmark):
 
     name = tasks.NAME
     robot = tasks.ROBOT
-    instructions = {name: task.instruction for name, task in tasks.TASKS.items()}  # noqa: RUF012
+    instructions = {name: task.instruction for name, task in tasks.TASKS.items()}
     axes = (CLEAN, *AXES)
     default_episodes = LEVELS
     render = tasks.RENDER

@@ -105,6 +105,8 @@ def check_footage(dataset: Dataset, meta: Metadata, findings: Findings) -> None:
 
 
 def _stored_statistics(dataset: Dataset, meta: Metadata) -> list[tuple[Any, slice]]:
+    if meta.chosen:  # Stored statistics describe the whole.
+        return []
     if not meta.is_old or not (lines := meta.lines("episodes_stats.jsonl")):
         refuse_pointer(path := meta.root / "meta" / "stats.json")
         return [(read_json(path), slice(None))] if path.exists() or not meta.is_old else []
@@ -143,6 +145,8 @@ def check_layout(dataset: Dataset, meta: Metadata, findings: Findings) -> None:
         for key in keys:
             if "joint" in key and "grip" not in key and dataset.features[key].values.shape[1] == 1:
                 findings.warnings.append(f"{key} holds one number a frame, which is too few for an arm's joints.")
+    if meta.chosen:
+        return
     counts = {"total_episodes": len(dataset.episodes), "total_frames": len(dataset.states)}
     for name, count in counts.items():
         if meta.info.get(name, count) != count:

@@ -111,7 +111,7 @@ class Dataset:
             also = f", and in episodes {some(episode.index for episode in others)}" * bool(others)
             raise RobolitError(
                 f"{name} in {self.root} is NaN or infinite in episode {first.index}, frame "
-                f"{rows[0] - first.rows.start}{also}. Remove such episodes with `lerobot-edit-dataset`."
+                f"{rows[0] - first.rows.start}{also}. Leave such episodes out with --exclude-episodes."
             )
 
 
@@ -156,7 +156,7 @@ def _footage(meta: Metadata, tables: dict[int, Rows], key: str) -> dict[int, Vid
             raise RobolitError(f"The images of episodes {some(split)} of {meta.root} are split over several tables.")
         return {index: ImageSource(shared(rows.path), key, rows.places, meta.root) for index, rows in tables.items()}
     spans: dict[Path, dict[int, tuple[float, float]]] = defaultdict(dict)
-    for index, entry in meta.episodes.items():
+    for index, entry in meta.listing.items():
         if path := meta.file(entry, key):
             start = 0.0 if meta.is_old else float(entry[f"videos/{key}/from_timestamp"])
             end = entry.get(f"videos/{key}/to_timestamp", math.inf)

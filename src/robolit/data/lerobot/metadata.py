@@ -39,10 +39,12 @@ class Metadata:
     Attributes:
         root: Its folder.
         info: The contents of meta/info.json.
+        chosen: The only episodes to read, if not all.
     """
 
     root: Path
     info: dict[str, Any]
+    chosen: frozenset[int] | None = None
 
     @classmethod
     def open(cls, source: str | Path) -> "Metadata":
@@ -95,7 +97,12 @@ class Metadata:
 
     @cached_property
     def episodes(self) -> dict[int, dict[str, Any]]:
-        """The listing: each episode's entry by its number, in order. Of two entries, the later counts."""
+        """The entries of the episodes that are to be read."""
+        return {index: entry for index, entry in self.listing.items() if self.chosen is None or index in self.chosen}
+
+    @cached_property
+    def listing(self) -> dict[int, dict[str, Any]]:
+        """Each episode's entry by its number, in order. Of two entries, the later counts."""
         listed = self.lines("episodes.jsonl") if self.is_old else []
         for path in [] if self.is_old else sorted(self.root.glob("meta/episodes/*/[!.]*.parquet")):
             otherwise = "delete it to go on without the episodes that it lists" * bool(listed)

@@ -140,7 +140,7 @@ def read_rows(meta: Metadata, keys: list[str], findings: Findings) -> dict[int, 
     if not found:
         raise RobolitError(f"The tables in {meta.root / 'data'} hold none of its episodes.")
     used = {rows.path for rows in found.values()}
-    if skipped := [path.relative_to(meta.root) for path in unlisted if path not in used]:
+    if not meta.chosen and (skipped := [path.relative_to(meta.root) for path in unlisted if path not in used]):
         findings.warnings.append(f"These tables are skipped, since the listing puts no episode there: {some(skipped)}.")
     if empty := [index for index, length in lengths.items() if not length]:
         findings.warnings.append(f"Episodes {some(empty)} are listed with no rows, and are skipped.")
