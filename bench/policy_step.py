@@ -2,7 +2,7 @@
 
     PYTHONPATH=src python bench/policy_step.py [--modes fp32 bf16 compile fsdp] [--train-backbone]
 
-Needs only torch, transformers and pydantic. The backbone has its real architecture and random weights, so nothing is downloaded.
+Needs only torch, transformers and pydantic. The backbone has its real architecture and random weights.
 """
 
 import argparse

@@ -52,12 +52,16 @@ def _sources(value: Any, seen: set[Any]) -> Iterator[Any]:
         if function.__name__.startswith("__") and function.__name__ != "__call__" and is_dataclass(value):
             continue
         seen.add(function)
+        # Code that was sent to a worker process no longer knows its file.
+        code = function.__code__.replace(
+            co_filename=function.__globals__.get("__file__", function.__code__.co_filename)
+        )
         try:
-            yield ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(function.__code__))))
+            yield ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(code))))
         except (OSError, SyntaxError):  # It was typed at a prompt, or is a lambda in the middle of a statement.
             yield [
-                function.__code__.co_code.hex(),
-                *(repr(x) for x in function.__code__.co_consts if not inspect.iscode(x)),
+                code.co_code.hex(),
+                *(repr(x) for x in code.co_consts if not inspect.iscode(x)),
             ]
         read = inspect.getclosurevars(function)
         named = sorted({**read.globals, **read.nonlocals, **(function.__kwdefaults__ or {})}.items())

@@ -24,8 +24,8 @@ def reference(value: Any) -> str:
     module = value.__module__
     if module == "__main__":  # Another process knows a script by its file's name.
         functions = filter(inspect.isfunction, (value, *vars(value).values()))
-        files = (Path(x.__code__.co_filename) for x in functions if x.__module__ == module)
-        module = next((file.stem for file in files if file.is_file() and file.stem != "reprlib"), module)
+        files = (x.__globals__.get("__file__") for x in functions if x.__globals__.get("__name__") == module)
+        module = next((Path(file).stem for file in files if file), module)
     _given[name := f"{module}:{value.__qualname__}"] = value
     return name
 

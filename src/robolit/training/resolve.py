@@ -39,7 +39,7 @@ type Options = dict[str, Any]
 
 
 def checked(options: Options) -> Options:
-    """The options in their types. Our own parts stay names; others are looked up, so that a run stores what they are."""
+    """The options in their types. Our parts stay names; others are looked up, so that a run stores what they are."""
     if not isinstance(options.get("augment"), bool | None):
         raise RobolitError("augment is True or False. To say how, pass a name or a function as augmentation.")
     for name in ("episodes", "exclude_episodes"):  # From Python they may be numbers.

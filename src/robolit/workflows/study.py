@@ -119,9 +119,8 @@ def study(data: Sources, out: str | Path, **options: Any) -> StudyResult:
     entries = _entries(data, out, config, options)
     shard = shard_of(entries, config.shard)
     todo = [entry for entry in shard if not entry.is_done]
-    note(
-        f"{len(shard)} policies of {entries[0].config.stages.steps:,} steps each, of which {len(shard) - len(todo)} are done."
-    )
+    steps = entries[0].config.stages.steps
+    note(f"{len(shard)} policies of {steps:,} steps each, of which {len(shard) - len(todo)} are done.")
     if todo:
         _run(todo, entries, config)
 
@@ -129,7 +128,7 @@ def study(data: Sources, out: str | Path, **options: Any) -> StudyResult:
         missing = [entry.name for entry in entries if not entry.is_scored]
         order = list(dict.fromkeys(entry.results.parent for entry in entries))
         scored = [entry.results for entry in entries if entry.name not in missing]
-        # Seeds that were checked to be alike still differ in their family if they ran on other devices or releases.
+        # Seeds that were checked to be alike differ in family if they ran on other devices or releases.
         families = {(folder.parent, read_json(folder / MANIFEST)["policy"]["family"]) for folder in scored}
         mixed = len(families) > len({folder.parent for folder in scored})
         comparison = compare(sorted(scored, key=lambda folder: order.index(folder.parent)), pool_by_name=mixed)
