@@ -50,18 +50,17 @@ def libero_assets():
 
 
 @pytest.fixture(scope="session")
-def libero_files(test_data, tmp_path_factory):
-    from scripts.tables_to_hdf5 import convert
+def libero_files(libero_assets, tmp_path_factory):
+    from tests.libero_data import write_libero_files
 
-    return convert(test_data / "libero_spatial", tmp_path_factory.mktemp("hdf5"))
+    return write_libero_files(tmp_path_factory.mktemp("hdf5"), libero_assets)
 
 
 @pytest.fixture(scope="session")
-def libero_dataset(libero_files, libero_assets, tmp_path_factory):
-    """Real demonstrations of two tasks, replayed. Of the four, one fails."""
+def libero_dataset(libero_files, tmp_path_factory):
+    """Scripted demonstrations of two tasks, replayed. Of the four, one fails."""
     out = tmp_path_factory.mktemp("libero") / "dataset"
-    files = [file for file in libero_files if "between" in file.name or "next_to_the_cookie" in file.name]
-    robolit.replay(files, out, size=64, render="draft", episodes=2)
+    robolit.replay(libero_files, out, size=64, render="draft")
     return out
 
 

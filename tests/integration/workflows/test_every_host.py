@@ -1,4 +1,4 @@
-"""Each foundation host, tiny, from real episodes to a rollout; and the ways to start one."""
+"""Each foundation host, tiny, from LIBERO episodes to a rollout; and the ways to start one."""
 
 import shutil
 from dataclasses import replace
@@ -33,10 +33,11 @@ FOUNDATION = [host for host in HOSTS.ours if host != "compact"]
 def run(request, libero_dataset, tmp_path_factory):
     options = {"size": "tiny", "horizon": 8, "steps": 300, "stage1_steps": 100, "held_out": 0, "augment": False}
     options |= {"batch_size": 8, "stage1_lr": 6e-3, "lr": 3e-3, "final_lr": 0.3}
+    options |= {"batch_size": 16} if request.param == "imagewam" else {}  # With 8, these steps are too few for it.
     return robolit.train(libero_dataset, tmp_path_factory.mktemp("run"), host=request.param, **options).run
 
 
-def test_it_fits_real_episodes_in_both_stages(run, libero_dataset):
+def test_it_fits_libero_episodes_in_both_stages(run, libero_dataset):
     dataset, policy = open_dataset(libero_dataset), robolit.load(run)
     losses = {record["step"]: record["train"] for record in read_lines(Run(run).metrics)}
     assert losses[100]["action_loss"] < 0.9 * losses[50]["action_loss"]

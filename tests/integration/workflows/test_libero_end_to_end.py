@@ -1,4 +1,4 @@
-"""Real demonstrations are replayed, trained on and scored, in the real simulator."""
+"""Demonstrations are replayed, trained on and scored, in the real simulator."""
 
 import json
 import shutil
@@ -15,33 +15,47 @@ from robolit.benchmarks.libero.demonstrations import read_demonstrations
 from robolit.cli import main
 from robolit.data.lerobot.dataset import open_dataset
 from robolit.storage import read_json, read_lines
+from scripts.tables_to_hdf5 import convert
 from tests.toy_data import edit_json
 
 
-def test_replays_follow_the_humans_and_failures_are_dropped(libero_dataset, test_data):
+def test_a_replay_stores_the_state_before_each_action_and_failures_are_dropped(libero_dataset, libero_files):
     report, dataset = read_json(libero_dataset / "meta" / "robolit.json"), open_dataset(libero_dataset)
     assert (report["kept"], report["dropped"], len(dataset.episodes)) == (3, 1, 3)
     assert dataset.origin == {"simulator": "libero", "render": "draft"} and dataset.fps == 20
+    with h5py.File(libero_files[0]) as file:
+        demo, rows = file["data/demo_1"], dataset.episodes[1].rows
+        np.testing.assert_allclose(dataset.actions[rows], demo["actions"], atol=1e-6)
+        np.testing.assert_allclose(dataset.states[rows], demo["states_before"], atol=1e-5)
+    assert LeRobotDataset("local/x", root=libero_dataset)[-1]["observation.images.image2"].shape == (3, 64, 64)
+
+
+def test_a_replay_of_a_real_demonstration_follows_the_human(test_data, libero_assets, tmp_path):
+    robolit.replay(
+        convert(test_data / "libero_spatial", tmp_path)[:1], tmp_path / "out", size=32, render="draft", episodes=1
+    )
+    dataset = open_dataset(tmp_path / "out")
     table = pd.read_parquet(min((test_data / "libero_spatial" / "demos").iterdir()))
     demo, rows = table[table["episode_id"].str.endswith("/0")], dataset.episodes[0].rows
     assert np.array_equal(dataset.actions[rows], np.stack(demo["action"]))
     # The tables hold the state after each action; a dataset holds the state before it.
     recorded, replayed = np.stack(demo["state"])[:, :3], dataset.states[rows][:, :3]
     assert np.abs(replayed[1:] - recorded[:-1]).mean() < min(0.002, np.abs(replayed - recorded).mean())
-    assert LeRobotDataset("local/x", root=libero_dataset)[-1]["observation.images.image2"].shape == (3, 64, 64)
 
 
 def test_replay_leaves_a_finished_or_foreign_folder_alone(libero_dataset, libero_files):
-    files = [file for file in libero_files if "between" in file.name or "next_to_the_cookie" in file.name]
-    assert robolit.replay(files[::-1], libero_dataset, size=64, render="draft", episodes=2)["kept"] == 3
+    assert robolit.replay(libero_files[::-1], libero_dataset, size=64, render="draft", episodes=2)["kept"] == 3
     with pytest.raises(RobolitError, match="holds something else"):
-        robolit.replay(files, libero_dataset, size=128, render="draft", episodes=2)
+        robolit.replay(libero_files, libero_dataset, size=128, render="draft", episodes=2)
     with pytest.raises(RobolitError, match="second file"):
-        robolit.replay(files * 2, libero_dataset)
+        robolit.replay(libero_files * 2, libero_dataset)
 
 
 def test_demonstration_files_are_checked(libero_files, tmp_path):
     renamed = shutil.copy(libero_files[0], tmp_path / "download (1).hdf5")
+    with h5py.File(renamed, "a") as file:
+        for number in range(2, 11):
+            file.copy("data/demo_0", f"data/demo_{number}")
     task, demonstrations = read_demonstrations(renamed)
     assert "between" in task.name and [demo.name for demo in demonstrations[9:11]] == ["demo_9", "demo_10"]
     with h5py.File(renamed, "a") as file:
@@ -74,21 +88,15 @@ def test_a_run_is_scored_as_it_was_trained_in_shards_that_merge(libero_run, tmp_
     assert "render is 'draft' there and 'stock' here" in capfd.readouterr().err
 
 
-def test_a_function_that_follows_a_demonstration_succeeds(libero_dataset, libero_files, tmp_path):
+def test_a_function_that_follows_a_demonstration_succeeds(libero_dataset, tmp_path):
     dataset, steps = open_dataset(libero_dataset), []
     rows = dataset.episodes[0].rows
-
-    task, demonstrations = read_demonstrations(libero_files[0])
-    moved = task.start_states()[0] - demonstrations[0].start
-    bowl, plate = moved[10:12], moved[38:40]
-    lifted = rows[int(np.argmax(dataset.actions[rows, 6] > 0)) + 15]
 
     def follow(images, state, instruction):
         row = rows[min(len(steps), len(rows) - 1)]
         steps.append(row)
         action = dataset.actions[row].copy()
         action[:3] += 10 * (dataset.states[row, :3] - state[:3])
-        action[:2] += 10 * (bowl if row < lifted else plate)
         return action
 
     options = {"suites": ["libero_spatial"], "task_ids": [0], "episodes": 1, "render": "draft", "size": 32, "videos": 0}

@@ -10,7 +10,7 @@ from robolit.evaluation.results import ResultsLog
 from robolit.evaluation.runner import Runner
 from robolit.policy.protocol import EvalPolicy
 from robolit.storage import read_lines
-from tests.integration.benchmarks.corridor import Corridor, episodes
+from tests.unit.evaluation.corridor import Corridor, episodes
 
 
 def walk(queries):
