@@ -19,6 +19,7 @@ LOCK = ".lock"
 
 
 def cache_root() -> Path:
+    """The folder in ROBOLIT_CACHE, or ~/.cache/robolit."""
     return Path(os.environ.get("ROBOLIT_CACHE", Path.home() / ".cache" / "robolit"))
 
 
@@ -49,6 +50,7 @@ def discard(folder: Path) -> None:
 
 
 def write_json(path: Path, document: Any) -> None:
+    """Writes a document, whole or not at all."""
     with atomic(path) as draft:
         draft.write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
 
@@ -73,6 +75,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def check_format(stored: dict[str, Any], path: Path, version: int) -> None:
+    """Refuses a document from `path` that is not in the format `version`."""
     found = stored.get("format_version")
     if found is None:
         raise RobolitError(f"{path} has no format_version, so robolit did not write it. Move it away.")
@@ -93,6 +96,7 @@ def require_space(needs: dict[Path, float], advice: str) -> None:
 
 
 def append_line(path: Path, record: dict[str, Any]) -> None:
+    """Adds a record to a JSON Lines file."""
     with path.open("a", encoding="utf-8") as file:
         file.write(json.dumps(record) + "\n")
 
@@ -112,6 +116,7 @@ def read_lines(path: Path, drop_torn_end: bool = True) -> list[Any]:
 
 
 def write_lines(path: Path, records: list[dict[str, Any]]) -> None:
+    """Writes a JSON Lines file, whole or not at all."""
     with atomic(path) as draft:
         draft.write_text("".join(json.dumps(record) + "\n" for record in records), encoding="utf-8")
 

@@ -52,6 +52,7 @@ def tiny_config(host: str | type, recipe: str, show_language: bool = False) -> P
 
 
 def tiny_policy(host: str, recipe: str, show_language: bool = False) -> tuple[Policy, TrainableHost]:
+    """The policy of `tiny_config` with every weight perturbed, in eval mode, and its host."""
     torch.manual_seed(0)
     policy, built = tiny_config(host, recipe, show_language).build()
     with torch.no_grad():
@@ -61,6 +62,7 @@ def tiny_policy(host: str, recipe: str, show_language: bool = False) -> tuple[Po
 
 
 def random_batch(host: TrainableHost, seed: int = 0) -> Batch:
+    """Three samples of random numbers and pixels. The last lies near its episode's end."""
     generator, count = torch.Generator().manual_seed(seed), len(INSTRUCTIONS)
 
     def pixels(*frames: int) -> dict[str, Tensor]:
@@ -83,6 +85,7 @@ def random_batch(host: TrainableHost, seed: int = 0) -> Batch:
 
 
 def fixed_noise(host: TrainableHost) -> Tensor:
+    """Sampling noise for `random_batch`, the same every time."""
     return torch.randn(len(INSTRUCTIONS), *host.noise_shape, generator=torch.Generator().manual_seed(99))
 
 
@@ -100,6 +103,8 @@ def _action_loss(policy: Policy, host: TrainableHost, batch: Batch) -> float:
 
 
 def check_the_expert_sees_only_the_latents(name: str) -> None:
+    """With the latents held, no part of the observation moves the actions. With them free, each does."""
+
     def effects(recipe: str, hold_latents: bool) -> dict[str, float]:
         policy, host = tiny_policy(name, recipe)
         seen, other, noise = random_batch(host).observation, random_batch(host, 1).observation, fixed_noise(host)
@@ -126,6 +131,7 @@ class _Untouchable(Tensor):
 
 
 def check_stage_1_reads_no_pixel_and_leaves_the_backbone(name: str) -> None:
+    """A stage without images touches none, and trains the expert alone."""
     for recipe, stage in (("lit", 1), ("staged", 1), ("blind", 2)):
         policy, host = tiny_policy(name, recipe)
         policy.enter(stage, train_backbone=stage == 1)
@@ -142,6 +148,7 @@ def check_stage_1_reads_no_pixel_and_leaves_the_backbone(name: str) -> None:
 
 
 def check_stage_1_follows_the_goal(name: str) -> None:
+    """Another goal gives other actions."""
     policy, host = tiny_policy(name, "lit")
     policy.enter(1)
     batch, noise = random_batch(host), fixed_noise(host)
@@ -150,6 +157,7 @@ def check_stage_1_follows_the_goal(name: str) -> None:
 
 
 def check_all_that_should_learn_gets_a_gradient(name: str) -> None:
+    """In every recipe and stage, the parameters that learn are those that are in use."""
     for recipe, show_language in [*((recipe, False) for recipe in RECIPES), ("lit", True)]:
         policy, host = tiny_policy(name, recipe, show_language)
         for stage in (1, 2) if policy.recipe.stage1 else (2,):
@@ -173,6 +181,7 @@ def check_all_that_should_learn_gets_a_gradient(name: str) -> None:
 
 
 def check_the_future_never_reaches_the_actions(name: str) -> None:
+    """In Stage 2, neither the goal nor later frames change the actions or their loss."""
     for recipe in ("lit", "baseline-pose"):
         policy, host = tiny_policy(name, recipe)
         batch, other = random_batch(host), random_batch(host, 1)
@@ -188,6 +197,7 @@ def check_the_future_never_reaches_the_actions(name: str) -> None:
 
 
 def check_a_sample_does_not_depend_on_its_batch(name: str) -> None:
+    """A sample gets the same actions alone as among others."""
     for recipe in ("lit", "baseline", "blind"):
         policy, host = tiny_policy(name, recipe)
         seen, noise = replace(random_batch(host).observation, future_images={}), fixed_noise(host)
@@ -200,6 +210,8 @@ def check_a_sample_does_not_depend_on_its_batch(name: str) -> None:
 
 
 def check_padding_and_absent_cameras_are_ignored(name: str) -> None:
+    """Masked tokens, an absent camera's pixels and actions past the end change nothing."""
+
     def scramble(tokens: Tokens) -> Tokens:
         return replace(tokens, values=tokens.values.where(tokens.mask[..., None], 9 * torch.randn_like(tokens.values)))
 
@@ -234,6 +246,7 @@ def check_padding_and_absent_cameras_are_ignored(name: str) -> None:
 
 
 def check_guidance_steers_the_sampler(name: str) -> None:
+    """Real-time chunking can draw the chunk to where it wants."""
     policy, host = tiny_policy(name, "lit")
     seen, noise = replace(random_batch(host).observation, future_images={}), fixed_noise(host)
     free = policy.sample(seen, noise)
@@ -244,6 +257,7 @@ def check_guidance_steers_the_sampler(name: str) -> None:
 
 
 def check_a_saved_policy_acts_the_same(name: str) -> None:
+    """A checkpoint holds everything on which the actions depend."""
     for recipe in ("lit", "baseline"):
         policy, host = tiny_policy(name, recipe)
         seen, noise = replace(random_batch(host).observation, future_images={}), fixed_noise(host)

@@ -22,6 +22,7 @@ class Options:
 
 
 def main(arguments: list[str]) -> None:
+    """Runs `robolit demo`."""
     options = vars(parse(Options, "demo", arguments))
     as_json = options.pop("json")
     result = robolit.demo(**options)

@@ -12,6 +12,8 @@ SUMMARY = "See what a policy looks at and depends on, without a robot. The datas
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """What is inspected, and how closely."""
+
     runs: tyro.conf.Positional[list[str]]
     """One run, or up to four to set side by side."""
     data: list[str]
@@ -32,6 +34,7 @@ class Options:
 
 
 def main(arguments: list[str]) -> None:
+    """Runs `robolit inspect`."""
     options = {"out": Options.out} | given_options(
         "inspect", SUMMARY, {"inspect": Options, "data": DataOptions}, arguments
     )

@@ -23,6 +23,7 @@ class Options:
 
 
 def main(arguments: list[str]) -> None:
+    """Runs `robolit push`."""
     options = vars(parse(Options, "push", arguments))
     as_json = options.pop("json")
     url = robolit.push(**options)

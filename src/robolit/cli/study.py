@@ -11,6 +11,8 @@ SUMMARY = "Train and score recipes over several seeds at one budget, and compare
 
 @dataclass(frozen=True, kw_only=True)
 class Options(StudyConfig):
+    """A study's own options. The rest are those of training."""
+
     out: Path
     """Where the runs, the results and the report go."""
     augmentation: str = "none"
@@ -18,6 +20,7 @@ class Options(StudyConfig):
 
 
 def main(arguments: list[str]) -> None:
+    """Runs `robolit study`."""
     groups = {"study": Options} | GROUPS
     options = given_options("study", SUMMARY, groups, arguments, *SET_BY_THE_STUDY, "dry_run", "devices")
     as_json = options.pop("json", False)

@@ -12,6 +12,8 @@ SUMMARY = "Train a policy, both stages in one go. The same command again resumes
 
 @dataclass(frozen=True)
 class CommandOptions:
+    """Options of the command that are no part of a run."""
+
     config: Path | None = None
     """A YAML or JSON file of these options. Flags take precedence."""
     json: Json = False
@@ -35,6 +37,7 @@ def _estimates(stages: list[Any]) -> str:
 
 
 def main(arguments: list[str]) -> None:
+    """Runs `robolit train`."""
     options = given_options("train", SUMMARY, GROUPS, arguments)
     as_json, devices = options.pop("json", False), options.pop("devices", 1)
     if options.pop("dry_run", False):

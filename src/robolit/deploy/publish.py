@@ -15,6 +15,7 @@ def _code(text: object) -> str:
 
 
 def model_card(checkpoint: Checkpoint, repository: str) -> str:
+    """The README of a policy's repository on the Hub, in Markdown."""
     trained, training = checkpoint.config, checkpoint.training
     tags = ["robolit", "robotics", "latent-interface-training", trained.recipe.name]
     metadata = ModelCardData(library_name="lerobot", pipeline_tag="robotics", tags=tags)
@@ -56,7 +57,14 @@ This card reports no evaluation. The weights include the pretrained backbone's, 
 
 
 def push(run: str | Path, repository: str, *, checkpoint: int | None = None, public: bool = False) -> str:
-    """Uploads a checkpoint, without its optimiser, in one commit. Returns the repository's address."""
+    """Uploads a checkpoint, without its optimiser, in one commit. Returns the repository's address.
+
+    Args:
+        run: A run, or a checkpoint's folder.
+        repository: As USER/NAME.
+        checkpoint: The step of the run's checkpoint. Default: the latest.
+        public: Lets anyone see it. Otherwise the repository must be private.
+    """
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repository):
         raise RobolitError(f"Name the repository as USER/NAME, not {repository!r}.")
     found = find_checkpoint(run, checkpoint)

@@ -41,6 +41,7 @@ def loading(name: str | Path) -> Iterator[None]:
 
 
 def from_pretrained(model_class: Any, name: str | Path, **options: Any) -> Any:
+    """A model from safetensors. One that lacks a tensor, or has one of another shape, is refused."""
     with loading(name):
         model, report = model_class.from_pretrained(
             str(name), use_safetensors=True, output_loading_info=True, ignore_mismatched_sizes=True, **options
@@ -59,6 +60,7 @@ def fetch(name: str | Path, *patterns: str) -> Path:
 
 
 def read_tensors(name: str | Path, pattern: str = "model*.safetensors") -> dict[str, Tensor]:
+    """All tensors in the files that match `pattern`, from a folder or a Hub id."""
     if not (files := sorted(fetch(name, pattern).glob(pattern))):
         raise RobolitError(f"{name} has no {pattern}.")
     with loading(name):

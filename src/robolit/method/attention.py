@@ -48,6 +48,7 @@ def folded_cross_attention(
 
 
 def feed_forward(width: int, extra_units: int = 0) -> nn.Sequential:
+    """A GELU layer of four times the `width`, and `extra_units` more."""
     units = 4 * width + extra_units
     return nn.Sequential(nn.Linear(width, units), nn.GELU(), nn.Linear(units, width))
 
@@ -80,5 +81,6 @@ class AttentionBlock(nn.Module):
         return attend(queries, self.key(source), values, self.heads, context.mask)
 
     def forward(self, latents: Tensor, context: Tokens | None = None) -> Tensor:
+        """Updates (batch, latents, width) latents from the `context` or, without one, from each other."""
         latents = latents + self.output(self._read(self.norm(latents), context))
         return latents + self.feed_forward(self.feed_forward_norm(latents))

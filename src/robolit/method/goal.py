@@ -25,6 +25,8 @@ def _mlp(inputs: int, width: int, outputs: int) -> nn.Sequential:
 
 
 class GoalEncoder(nn.Module):
+    """Turns a normalised goal of `goal_size` numbers into the tokens that Stage 1's expert is told."""
+
     def __init__(self, config: InterfaceConfig, goal_size: int) -> None:
         super().__init__()
         self.width = config.width
@@ -36,6 +38,8 @@ class GoalEncoder(nn.Module):
 
 
 class PoseDecoder(nn.Module):
+    """Finds the normalised goal, of `goal_size` numbers, in the latents."""
+
     def __init__(self, config: InterfaceConfig, goal_size: int) -> None:
         super().__init__()
         self.tokens = config.goal_tokens

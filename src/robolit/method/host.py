@@ -72,7 +72,8 @@ class Host(nn.Module, ABC):
         return sampler(whole)[first : first + count]
 
     @abstractmethod
-    def parameter_roles(self) -> ParameterRoles: ...
+    def parameter_roles(self) -> ParameterRoles:
+        """Which parameters are the backbone's, and which only images or one source use."""
 
     def shard_units(self) -> list[nn.Module]:
         """Modules that FSDP may wrap one by one. The host reaches their weights only by calling them."""

@@ -31,12 +31,15 @@ class InterfaceConfig:
 
 
 def group_of_each_layer(layers: int, groups: int) -> list[int]:
+    """For each layer, the number of the group of consecutive layers whose weights it shares."""
     if groups > layers:
         raise ValueError(f"{groups} groups need at least as many coupling layers, but there are {layers}.")
     return [layer * groups // layers for layer in range(layers)]
 
 
 class InterfaceBlock(nn.Module):
+    """One step of the latents: they attend to each other, to language and state, and to the image."""
+
     def __init__(self, config: InterfaceConfig, semantic_width: int, visual_width: int) -> None:
         super().__init__()
         self.mix = AttentionBlock(config.width, config.heads)
@@ -44,12 +47,15 @@ class InterfaceBlock(nn.Module):
         self.read_vision = AttentionBlock(config.width, config.heads, visual_width)
 
     def forward(self, latents: Tensor, layer: Layer) -> Tensor:
+        """Updates (batch, latents, width) latents from one coupling layer's tokens."""
         latents = self.mix(latents)
         latents = self.read_semantics(latents, layer.semantic)
         return self.read_vision(latents, layer.visual)
 
 
 class LatentInterface(nn.Module):
+    """Learned latents that read a backbone of so many coupling `layers`, whose two streams have these widths."""
+
     def __init__(self, config: InterfaceConfig, layers: int, semantic_width: int, visual_width: int) -> None:
         super().__init__()
         self.groups = group_of_each_layer(layers, config.groups)
@@ -76,6 +82,7 @@ class KeyValueProjection(nn.Module):
         self.values = nn.ModuleList(nn.Linear(config.width, cache_width, bias=False) for _ in range(config.groups))
 
     def forward(self, tokens: Tensor, layer: int) -> tuple[Tensor, Tensor]:
+        """(batch, tokens, width) -> keys and values of (batch, tokens, cache width), for one coupling layer."""
         keys = self.keys[self.groups[layer]](tokens)
         # Left alone, keys grow until they take all attention. Per token, so that samples stay independent.
         return functional.rms_norm(keys, keys.shape[-1:]), self.values[self.groups[layer]](tokens)

@@ -9,6 +9,8 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Tokens:
+    """A batch of sequences, padded to one length."""
+
     values: Tensor  # (batch, tokens, width); there may be no tokens
     mask: Tensor  # (batch, tokens), false for padding and absent cameras
     # (tokens, width): where each token is. Attention reads it, but chooses tokens by their values alone.
@@ -21,6 +23,7 @@ class Tokens:
 
     @classmethod
     def join(cls, parts: Iterable["Tokens"]) -> "Tokens":
+        """The sequences one after another."""
         values, masks = zip(*((part.values, part.mask) for part in parts), strict=True)
         return cls(torch.cat(values, dim=1), torch.cat(masks, dim=1))
 
@@ -40,6 +43,8 @@ class Layer:
 
 @dataclass(frozen=True)
 class Features:
+    """What a backbone gives: its tokens at each coupling layer."""
+
     layers: list[Layer]
     # Rows and columns of each camera's patches, in the order of the visual tokens.
     grids: dict[str, tuple[int, int]] = field(default_factory=dict)
@@ -48,6 +53,7 @@ class Features:
 
     @property
     def batch_size(self) -> int:
+        """How many samples."""
         return len(self.layers[0].semantic.values)
 
 
@@ -69,6 +75,8 @@ class Observation:
 
 @dataclass(frozen=True)
 class Batch:
+    """Observations, with what the demonstrator then did and where that led."""
+
     observation: Observation
     actions: Tensor  # (batch, horizon, action size), normalised
     action_mask: Tensor  # (batch, horizon), false past the episode's end

@@ -8,6 +8,7 @@ from torch import Tensor
 
 
 def tensor_digest(tensors: Mapping[str, Tensor]) -> str:
+    """A short name for the tensors' names and bytes."""
     running = hashlib.sha256()
     for name in sorted(tensors):
         running.update(name.encode())

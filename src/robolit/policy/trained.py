@@ -44,6 +44,7 @@ class TrainedPolicy:
 
     @property
     def device(self) -> torch.device:
+        """Where its weights are."""
         return next(self.model.parameters()).device
 
     @property
@@ -53,6 +54,7 @@ class TrainedPolicy:
 
     @property
     def limits(self) -> Limits:
+        """How far and how fast its demonstrations moved, in the dataset's units."""
         if not self.config.limits:
             raise RobolitError(
                 f"{self.checkpoint.folder} does not record how far its demonstrations moved. Retrain it."
@@ -60,6 +62,7 @@ class TrainedPolicy:
         return self.config.limits
 
     def require_cameras_left(self, absent: Sequence[str]) -> None:
+        """Refuses to do without cameras that it does not have, or without all of them."""
         for name in set(absent) - self.config.image_sizes.keys():
             raise unknown("camera", name, self.config.image_sizes)
         if self.cameras and set(self.cameras) <= set(absent):

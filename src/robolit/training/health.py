@@ -63,6 +63,7 @@ class Check:
 
     @property
     def passed(self) -> bool:
+        """Whether the figure is within its limit."""
         criterion = CRITERIA[self.name]
         return self.figure <= criterion.limit if criterion.at_most else self.figure >= criterion.limit
 

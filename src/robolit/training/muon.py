@@ -40,8 +40,11 @@ def orthogonalize(matrices: Tensor) -> Tensor:
 
 
 class Muon(torch.optim.AdamW):
+    """Takes AdamW's arguments. A matrix whose sides are both at least `MIN_SIDE` gets an orthogonalised update."""
+
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
+        """Updates every parameter that has a gradient."""
         for group in self.param_groups:
             by_shape = defaultdict(list)
             for parameter in group["params"]:

@@ -14,6 +14,7 @@ from robolit.training.parallel import sharded_like
 def build_optimizer(
     policy: Policy, lr: float, backbone_lr: float, weight_decay: float, muon: bool = False
 ) -> torch.optim.AdamW:
+    """For the parameters that learn. The rates are peaks, which `schedule` scales; only matrices decay."""
     backbone = set(policy.host.parameter_roles().backbone)
     groups: dict[tuple[float, float], list[tuple[str, nn.Parameter]]] = defaultdict(list)
     for name, parameter in policy.named_parameters():
@@ -40,11 +41,13 @@ def _names(optimizer: torch.optim.Optimizer) -> list[str]:
 
 
 def optimizer_tensors(optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
+    """Its state, named as PARAMETER/KIND."""
     names, states = _names(optimizer), optimizer.state_dict()["state"]
     return {f"{names[index]}/{kind}": tensor for index, state in states.items() for kind, tensor in state.items()}
 
 
 def restore_optimizer(optimizer: torch.optim.Optimizer, tensors: dict[str, Tensor]) -> None:
+    """Sets its state from `optimizer_tensors`, sharding each tensor as its parameter is."""
     index_of = {name: index for index, name in enumerate(_names(optimizer))}
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     states: dict[int, dict[str, Tensor]] = defaultdict(dict)

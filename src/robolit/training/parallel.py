@@ -60,6 +60,7 @@ class ParallelConfig:
         return [slice(*ends) for ends in pairwise(batch_size * part // count for part in range(count + 1))]
 
     def autocast(self, device: torch.device) -> AbstractContextManager:
+        """The context in which forward passes run."""
         return torch.autocast(device.type, torch.bfloat16) if self.bf16 else nullcontext()
 
     def distribute(self, policy: Policy, device: torch.device) -> nn.Module:
@@ -93,6 +94,7 @@ def recomputing(host: Host, enabled: bool = True) -> Iterator[None]:
 
 
 def whole(tensor: Tensor) -> Tensor:
+    """The tensor, gathered from its shards if it has any."""
     return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
 
 
@@ -103,6 +105,7 @@ def gathered(tensors: Mapping[str, Tensor], accelerator: Accelerator) -> dict[st
 
 
 def sharded_like(parameter: Tensor, tensor: Tensor) -> Tensor:
+    """This process's share of a whole tensor, as the parameter is sharded."""
     if not isinstance(parameter, DTensor):
         return tensor
     return distribute_tensor(tensor, parameter.device_mesh, parameter.placements, src_data_rank=None)

@@ -28,6 +28,8 @@ DEMONSTRATIONS_PER_TRIAL = 10  # So that --episodes shrinks the evaluation too.
 
 @dataclass(frozen=True)
 class DemoResult:
+    """The demo's report, its summary picture, and the comparison in them."""
+
     report: Path
     picture: Path
     comparison: Any
@@ -49,7 +51,14 @@ def _chain(name: str, out: Path, seed: int, steps: int | None, episodes: int) ->
 def demo(
     out: str | Path = "demo", *, seed: int = 0, steps: int | None = None, episodes: int = TABLETOP_DEMONSTRATIONS
 ) -> DemoResult:
-    """Runs the whole comparison in the folder `out`, or goes on from where it stopped."""
+    """Runs the whole comparison, or goes on from where it stopped.
+
+    Args:
+        out: Where the data, the runs and the report go.
+        seed: Seeds the demonstrations, the training and the evaluation.
+        steps: Each policy's training budget. Default: the host's.
+        episodes: Demonstrations to collect. For every ten, each policy is scored on one episode of each axis.
+    """
     require_at_least(0, seed=seed)
     require_at_least(1, episodes=episodes)
     require_at_least(2, steps=steps)

@@ -20,6 +20,8 @@ DROPPED = "dropped.json"
 
 
 class Recording(NamedTuple):
+    """One demonstration: each step's RGB images by camera, and its (steps, size) states and actions."""
+
     instruction: str
     images: list[dict[str, np.ndarray]]
     states: np.ndarray
@@ -27,10 +29,13 @@ class Recording(NamedTuple):
 
 
 class Player(Protocol):
+    """Makes demonstrations, in a worker process."""
+
     def play(self, name: str, take: Any) -> Recording | None:
         """None if the demonstration failed."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Frees its simulator."""
 
 
 @dataclass(frozen=True)

@@ -6,4 +6,5 @@ INSTRUCTION, WITHOUT = "instruction", "no "
 
 
 def is_harmless(edit: str) -> bool:
+    """Whether the edit leaves the task as it was, so that the chunk should not change."""
     return edit not in (CLEAN, INSTRUCTION)

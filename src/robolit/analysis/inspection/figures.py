@@ -23,6 +23,7 @@ def _png(figure: Figure) -> bytes:
 
 
 def attention_maps(runs: dict[str, Measured]) -> bytes | None:
+    """A picture with a row for each run and camera, and a column for each edit; or None if no run has a map."""
     rows = [(name, camera) for name, run in runs.items() for camera in run.looks.get(CLEAN, ())]
     if not rows:
         return None
@@ -88,6 +89,7 @@ def paths(runs: dict[str, list[dict[str, Any]]]) -> bytes:
 
 
 def curves(runs: dict[str, Measured], colours: dict[str, str]) -> bytes | None:
+    """A picture of the action loss and the pose loss over both stages; or None if no run has its metrics."""
     figure, drawn = Figure((10, 3.4), layout="constrained"), False
     for axes, keys in zip(figure.subplots(1, 2), (("action_loss",) * 2, ("pose_loss", "pose_error")), strict=True):
         for name, run in runs.items():

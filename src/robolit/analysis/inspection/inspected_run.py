@@ -49,14 +49,17 @@ class InspectedRun:
 
     @property
     def cameras(self) -> list[str]:
+        """Those that it looks at: none, if it is blind."""
         return list(self.checkpoint.config.cameras) if self.policy.stage.images else []
 
     @property
     def folder(self) -> Path:
+        """Its run's, or its checkpoint's if that is all there is."""
         return self.run.folder
 
     @property
     def knows_the_dataset(self) -> bool:
+        """Whether this is the dataset that it was trained on."""
         return self.samples.dataset.fingerprint == self.checkpoint.training["dataset"]
 
     def parameters(self) -> int:
@@ -72,6 +75,7 @@ class InspectedRun:
         return set(self.checkpoint.training["held_out_episodes"] if self.knows_the_dataset else everything)
 
     def episode_at(self, row: int) -> Episode:
+        """The episode that holds a row of the dataset."""
         return next(episode for episode in self.samples.dataset.episodes if row in episode.rows)
 
     def frames(self, rows: np.ndarray) -> dict[str, Tensor]:

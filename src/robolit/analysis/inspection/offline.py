@@ -34,6 +34,8 @@ class Film:
 
 @dataclass
 class Measured:
+    """One run's figures, health checks, lines of metrics and pictures."""
+
     figures: dict[str, Any]  # as JSON
     checks: list[health.Check]
     curves: list[dict[str, Any]]
@@ -43,6 +45,7 @@ class Measured:
 
 
 def spread(rows: np.ndarray, count: int) -> np.ndarray:
+    """At most `count` of the rows, evenly spaced."""
     return np.unique(rows[np.linspace(0, len(rows) - 1, count).round().astype(int)])
 
 

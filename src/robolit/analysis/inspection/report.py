@@ -44,12 +44,15 @@ def _verdict(run: Measured) -> list[str]:
 
 @dataclass(frozen=True)
 class Inspection:
+    """What `robolit.inspect` found, by run. As text, it is the verdict."""
+
     runs: dict[str, Measured]
     notes: list[str]
     simulator: str | None
 
     @property
     def document(self) -> dict[str, Any]:
+        """The figures, as `--json` prints them."""
         return {"runs": {name: run.figures for name, run in self.runs.items()}, "notes": self.notes}
 
     def __str__(self) -> str:
@@ -75,6 +78,8 @@ class Inspection:
         return {"path": figures.goal_path(film)}
 
     def html(self) -> str:
+        """The report, as one page that holds its own pictures."""
+
         def errors(run: Measured) -> Table:
             rows = [[name, *(f"{x:.3g}" for x in error.values())] for name, error in run.figures["goal_error"].items()]
             return Table(["mean error", "decoded goal", "copying the state"], rows)
@@ -92,6 +97,7 @@ class Inspection:
         )
 
     def save(self, path: Path) -> None:
+        """Writes the report or, to a .json file, its figures."""
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.suffix.lower() == ".json":
             return write_json(path, self.document)

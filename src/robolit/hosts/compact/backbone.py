@@ -49,6 +49,7 @@ class Vision(FrameEncoder):
         self.register_buffer("components", torch.eye(width, channels).repeat(len(taps), 1, 1))
 
     def extra_repr(self) -> str:
+        """The settings that the cache's key must hold."""
         return f"taps={list(self.taps)}, channels={self.components.shape[-1]}"
 
     def _patches(self, frames: Tensor) -> Tensor:
@@ -77,13 +78,17 @@ class Vision(FrameEncoder):
             self.components[tap, :, : len(scales)] = directions[:, kept] * scales
 
     def unused_parameters(self) -> list[nn.Parameter]:
+        """Those on which no tap depends."""
         return [self.model.embeddings.mask_token, *self.model.layernorm.parameters()]
 
     def save(self, folder: Path) -> None:
+        """Writes the model's configuration."""
         self.model.config.save_pretrained(folder)
 
 
 class Language(nn.Module):
+    """MiniLM's hidden states at the layers `taps`, from the model `name` or from the files `saved` with a checkpoint."""
+
     def __init__(self, name: str, taps: Sequence[int], saved: Path | None) -> None:
         super().__init__()
         with loading(saved or name):
@@ -106,7 +111,7 @@ class Language(nn.Module):
         self.train()
 
     def train(self, mode: bool = True) -> "Language":
-        # Never with dropout, so that an instruction has one encoding.
+        """Never with dropout, so that an instruction has one encoding."""
         return super().train(False)
 
     def _encode(self, instruction: str) -> Tensor:
@@ -134,5 +139,6 @@ class Language(nn.Module):
         return [self._remembered[instruction] for instruction in instructions]
 
     def save(self, folder: Path) -> None:
+        """Writes the model's configuration and its tokenizer."""
         self.model.config.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)

@@ -19,12 +19,16 @@ TIME_FREQUENCIES = 8
 
 @dataclass(frozen=True)
 class Context:
+    """The tokens that one layer of the expert may read."""
+
     parts: list[Tokens]
     # (batch, width), added to the action tokens, so that their first look already knows what to look for.
     summary: Tensor | None = None
 
 
 class ContextReader(nn.Module):
+    """One layer's cross-attention from the actions to their context."""
+
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
@@ -34,13 +38,17 @@ class ContextReader(nn.Module):
         self.value = nn.Linear(width, width, bias=False)
 
     def summarize(self, tokens: Tokens) -> Tensor:
+        """(batch, width): the mean of the normalised tokens."""
         return Tokens(self.norm(tokens.values), tokens.mask).mean()
 
     def forward(self, queries: Tensor, context: Context) -> Tensor:
+        """What (batch, queries, width) queries read, in the same shape."""
         return folded_cross_attention(queries, context.parts, self.norm, self.key, self.value, self.heads)
 
 
 class ExpertLayer(nn.Module):
+    """Cross-attention, self-attention and a feed-forward, each modulated by the noise level."""
+
     def __init__(self, width: int, heads: int, extra_units: int) -> None:
         super().__init__()
         self.heads = heads
@@ -68,6 +76,8 @@ class ExpertLayer(nn.Module):
 
 
 class Expert(nn.Module):
+    """Holds a chunk in at most `tokens` tokens, and has one of its `layers` for each coupling layer."""
+
     def __init__(self, spec: "PolicyConfig", tokens: int, layers: int) -> None:
         super().__init__()
         action_size, horizon, width, heads = spec.action_size, spec.horizon, spec.interface.width, spec.interface.heads

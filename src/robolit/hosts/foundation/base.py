@@ -34,14 +34,17 @@ class CachedTokens(Tokens):
     cache: tuple[Tensor, ...] = ()
 
     def part(self, chosen: slice) -> "CachedTokens":
+        """A run of the tokens, with their keys and values."""
         return CachedTokens(self.values[:, chosen], self.mask[:, chosen], cache=tuple(x[:, chosen] for x in self.cache))
 
 
 def parameters_of(*modules: nn.Module | None) -> list[nn.Parameter]:
+    """Those of all of the modules that are not None."""
     return [parameter for module in modules if module is not None for parameter in module.parameters()]
 
 
 def without(parameters: Iterable[nn.Parameter], left_out: Iterable[nn.Parameter]) -> list[nn.Parameter]:
+    """The parameters that are not among `left_out`, in their order."""
     excluded = set(left_out)
     return [parameter for parameter in parameters if parameter not in excluded]
 
@@ -63,19 +66,24 @@ class Rescaling(nn.Module):
         self.register_buffer("scale", torch.ones(size))
 
     def fit(self, values: Tensor, kind: str) -> None:
+        """To normalised (frames, channels) values, by their "percentiles", "deviations" or "extremes"."""
         low, high = values.aminmax(dim=0)
         if kind != "percentiles":
             self.offset.copy_(values.mean(dim=0) if kind == "deviations" else (high + low) / 2)
             self.scale.copy_((values.std(dim=0) if kind == "deviations" else (high - low) / 2).clamp(min=MIN_SPREAD))
 
     def forward(self, values: Tensor) -> Tensor:
+        """(..., channels) from the policy's units to the host's."""
         return (values - self.offset) / self.scale
 
     def undo(self, values: Tensor) -> Tensor:
+        """(..., channels) from the host's units to the policy's."""
         return values * self.scale + self.offset
 
 
 class FoundationHost(TrainableHost):
+    """A pretrained model whose expert reads keys and values. A subclass gives the backbone and `velocity`."""
+
     normalization: ClassVar[Literal["percentiles", "deviations", "extremes"]] = "percentiles"
     padded_size: ClassVar[int | None] = None  # of actions, where the expert's width is the same for every robot
     shift = 1.0
@@ -98,6 +106,7 @@ class FoundationHost(TrainableHost):
         self.action_units.fit(actions, self.normalization)
 
     def add_inlets(self, cache_width: int) -> None:
+        """Makes the projections from goal and latent tokens to keys and values of `cache_width`."""
         projections: dict[str, nn.Module] = {
             source: KeyValueProjection(self.spec.interface, self.coupling_layers, cache_width)
             for source in (Source.GOAL, Source.LATENTS)
@@ -105,6 +114,7 @@ class FoundationHost(TrainableHost):
         self.inlets = nn.ModuleDict(projections)
 
     def inlet_roles(self) -> dict[Source, Any]:
+        """Those projections' parameters, for `ParameterRoles.inlets`."""
         return {Source(source): parameters_of(inlet) for source, inlet in self.inlets.items()}
 
     def cache_of(

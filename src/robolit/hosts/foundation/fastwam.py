@@ -74,6 +74,8 @@ def _write_tiny(folder: Path) -> None:
 
 
 class FastWamHost(WorldHost):
+    """LeRobot's FAST-WAM, whose expert reads the first frame's tokens in a video model."""
+
     attended_apart = (Source.SEMANTIC,)
     sizes = {
         "full": Size(Config(), InterfaceConfig(groups=5), horizon_seconds=1.6, **AT_FULL_SIZE),

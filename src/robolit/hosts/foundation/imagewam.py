@@ -75,6 +75,8 @@ def _run_block(block: Any, hidden: Tensor, words: int, time: Any, rotation: Rota
 
 
 class ImageWamHost(WorldHost):
+    """FLUX.2's transformer, which foresees one frame, with an action expert beside it."""
+
     sizes = {
         "full": Size(Config(), InterfaceConfig(groups=5), horizon_seconds=0.8, batch_size=80, **AT_FULL_SIZE),
         "tiny": tiny.tiny_size(Config(text_layers=(1, 2), expert_width=32, image_size=32)),
@@ -111,6 +113,7 @@ class ImageWamHost(WorldHost):
 
     @property
     def blocks(self) -> list[nn.Module]:
+        """The backbone's double blocks, and then its single ones."""
         return [*self.transformer.transformer_blocks, *self.transformer.single_transformer_blocks]
 
     def encode_prompt(self, prompt: str) -> Tensor:
@@ -130,6 +133,7 @@ class ImageWamHost(WorldHost):
         return (latents - self.vae.bn.running_mean) / (self.vae.bn.running_var + self.vae.config.batch_norm_eps).sqrt()
 
     def coordinates(self, kind: int, rows: int = 1, columns: int = 1, words: int = 1) -> Tensor:
+        """(tokens, 4) rotary coordinates for a grid of tokens of one kind."""
         axes = [torch.tensor([kind]), *map(torch.arange, (rows, columns, words))]
         return torch.cartesian_prod(*axes).to(self.state_units.scale.device)
 

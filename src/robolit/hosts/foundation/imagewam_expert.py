@@ -32,6 +32,8 @@ def _modulate(hidden: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class ExpertConfig:
+    """The expert's sizes. Its heads and blocks match the backbone's."""
+
     width: int
     heads: int
     head_size: int
@@ -63,6 +65,7 @@ class DoubleBlock(_Block):
         self.feed_forward = Flux2FeedForward(config.width, mult=MLP_RATIO)
 
     def forward(self, hidden: Tensor, modulation: Tensor, rotation: Rotation, *cache: Tensor) -> Tensor:
+        """Updates (batch, horizon, width) action tokens, reading the backbone's keys, values and mask in `cache`."""
         (shift, scale, gate), (later_shift, later_scale, later_gate) = Flux2Modulation.split(modulation, 2)
         hidden = hidden + gate * self.output(self.read(self.input(_modulate(hidden, shift, scale)), rotation, *cache))
         return hidden + later_gate * self.feed_forward(_modulate(hidden, later_shift, later_scale))
@@ -78,6 +81,7 @@ class SingleBlock(_Block):
         self.activation = Flux2SwiGLU()
 
     def forward(self, hidden: Tensor, modulation: Tensor, rotation: Rotation, *cache: Tensor) -> Tensor:
+        """As `DoubleBlock.forward`."""
         ((shift, scale, gate),) = Flux2Modulation.split(modulation, 1)
         projected, widened = self.input(_modulate(hidden, shift, scale)).tensor_split([3 * self.inner], dim=-1)
         read = self.read(projected, rotation, *cache)
@@ -85,6 +89,8 @@ class SingleBlock(_Block):
 
 
 class Expert(nn.Module):
+    """A narrow copy of the backbone's blocks that denoises a chunk of actions."""
+
     def __init__(self, config: ExpertConfig, action_size: int) -> None:
         super().__init__()
         self.input = nn.Linear(action_size, config.width)

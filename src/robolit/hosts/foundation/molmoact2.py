@@ -51,6 +51,8 @@ def _gather(tokens: CachedTokens, chosen: Tensor) -> CachedTokens:
 
 
 class MolmoAct2Host(FoundationHost):
+    """LeRobot's MolmoAct2, with continuous actions."""
+
     sizes = {
         "full": Size(Config(), weight_decay=0.0, **AT_FULL_SIZE),
         "tiny": tiny.tiny_size(Config(vocabulary=TINY, residual_dropout=0.0, noise_draws=2)),

@@ -34,6 +34,7 @@ def published_config() -> Any:
 
 
 def write_tiny(folder: Path) -> None:
+    """Writes a small random checkpoint, with its tokenizer, in upstream's layout."""
     words = [value for name, value in vars(robot_text).items() if name.endswith("_TOKEN") and isinstance(value, str)]
     words += ["<|im_start|>", "<|im_end|>", *(f"<state_{level}>" for level in range(STATE_TOKENS))]
     marks = [image_text.IM_START_TOKEN, image_text.IM_END_TOKEN, image_text.IMAGE_PATCH_TOKEN]

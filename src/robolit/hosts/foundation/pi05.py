@@ -55,6 +55,7 @@ def _outline() -> tuple[Any, Any, Any]:
 
 
 def upstream_outline(small: bool) -> tuple[Any, Any, Any]:
+    """A copy of upstream's model without its transformers, and their two configurations, shrunk if `small`."""
     model, backbone, expert = copy.deepcopy(_outline())
     if small:
         sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2}
@@ -99,6 +100,8 @@ def _run_layer(
 
 
 class Pi05Host(PrefixHost):
+    """LeRobot's pi0.5: PaliGemma and a Gemma expert."""
+
     sizes = {"full": Size(Config(), **AT_FULL_SIZE), "tiny": tiny.tiny_size(Config())}
     presets = {
         "paper": PAPER
@@ -139,10 +142,12 @@ class Pi05Host(PrefixHost):
 
     @property
     def backbone(self) -> Any:
+        """PaliGemma, without its language-model head."""
         return self.model.paligemma_with_expert.paligemma.model
 
     @property
     def expert(self) -> Any:
+        """The expert's transformer."""
         return self.model.paligemma_with_expert.gemma_expert.model
 
     @property

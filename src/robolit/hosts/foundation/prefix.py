@@ -36,19 +36,22 @@ class PrefixHost(FoundationHost):
 
     @property
     @abstractmethod
-    def layers(self) -> nn.ModuleList: ...
+    def layers(self) -> nn.ModuleList:
+        """The backbone's layers, one for each coupling layer."""
 
     @abstractmethod
     def frame_encoder(self) -> Tower: ...
 
     @abstractmethod
-    def embed_semantics(self, observation: Observation) -> Tokens: ...
+    def embed_semantics(self, observation: Observation) -> Tokens:
+        """The instruction's and the state's tokens, before the first layer."""
 
     @abstractmethod
     def rotation(self, positions: Tensor) -> tuple[Tensor, Tensor]:
         """The cosines and sines of rotary positions, (batch, tokens, head size)."""
 
     def attention_mask(self, mask: Tensor) -> Tensor:
+        """From (batch, tokens) real tokens, a mask under which all of them see each other."""
         return mask[:, None, None]
 
     def tokenize(self, prompts: list[str], limit: int, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -100,6 +103,7 @@ class PrefixHost(FoundationHost):
         return [(keys, values) for keys, values, _ in caches], caches[0][2]
 
     def roles(self, backbone: nn.Module, unused: list[nn.Parameter]) -> ParameterRoles:
+        """`parameter_roles`, given the `backbone` and those of its parameters that are `unused`."""
         last: Any = self.layers[-1]
         last_inlet = parameters_of(last.input_layernorm, last.self_attn.k_proj, last.self_attn.v_proj)
         return ParameterRoles(

@@ -87,6 +87,8 @@ def _cross_attend(
 
 
 class SmolVlaHost(PrefixHost):
+    """LeRobot's SmolVLA: SmolVLM2's first layers, and an expert that attends to them."""
+
     sizes = {
         "full": Size(Config(), INTERFACE, batch_size=64, weight_decay=1e-10, **AT_FULL_SIZE),
         "tiny": tiny.tiny_size(Config(layers=2, image_size=32, instruction_tokens=200)),
@@ -121,10 +123,12 @@ class SmolVlaHost(PrefixHost):
 
     @property
     def backbone(self) -> Any:
+        """SmolVLM2, without its language-model head."""
         return self.model.vlm_with_expert.vlm.model
 
     @property
     def expert(self) -> Any:
+        """The expert's transformer."""
         return self.model.vlm_with_expert.lm_expert
 
     @property

@@ -28,6 +28,7 @@ def tiny_size(options: Any) -> Size:
 
 
 def byte_tokenizer(added: Sequence[str] = (), **special: Any) -> Any:
+    """A tokenizer with one token for each byte, and the `added` special ones."""
     vocabulary = {token: index for index, token in enumerate(["<|endoftext|>", *BYTES])}
     tokenizer = Qwen2Tokenizer(vocab=vocabulary, merges=[], **special)
     tokenizer.add_tokens(list(added), special_tokens=True)

@@ -35,6 +35,8 @@ def _scheduler(shift: float) -> Any:
 
 
 class WorldHost(FoundationHost):
+    """A host that also learns to foresee frames. Its VAE and its text encoder stay frozen."""
+
     sees_future = True
     text_encoder: Any
     tokenizer: Any
@@ -59,6 +61,7 @@ class WorldHost(FoundationHost):
             return model_class.from_config(config)
 
     def load_tokenizer(self, source: str) -> None:
+        """From a checkpoint's files, or from the repository `source`."""
         if self.pretrained or self._assets:
             with loading(source):
                 self.tokenizer = AutoTokenizer.from_pretrained(
@@ -66,6 +69,7 @@ class WorldHost(FoundationHost):
                 )
 
     def train(self, mode: bool = True) -> "WorldHost":
+        """The frozen encoders stay in eval mode."""
         super().train(mode)
         for frozen in (self.vae, self.text_encoder):
             nn.Module.train(frozen, False)  # type: ignore[type-var]
@@ -76,6 +80,7 @@ class WorldHost(FoundationHost):
         """(tokens, width)."""
 
     def tokenize(self, text: str, instruction: str) -> Tensor:
+        """(1, tokens) for the prompt `text`. One that is too long is refused by its `instruction`."""
         tokens = self.tokenizer(text, return_tensors="pt", verbose=False)["input_ids"]
         if tokens.shape[1] > self.options.prompt_tokens:
             raise RobolitError(
@@ -106,6 +111,7 @@ class WorldHost(FoundationHost):
         return torch.cat(clips, dim=-1).transpose(1, 2) / 255 * 2 - 1
 
     def noise_for_future(self, clean: Tensor) -> tuple[Tensor, Tensor]:
+        """Noise in the shape of the future's `clean` latents, and a level from 0 to 1 for each sample."""
         noise = self.draw(len(clean), lambda whole: clean.new_empty(whole, *clean.shape[1:]).normal_())
         return noise, shifted(self.draw(len(clean), partial(torch.rand, device=clean.device)), FUTURE_SHIFT)
 
