@@ -147,6 +147,7 @@ class Experiment:
         config = config.changed(**NOT_INHERITED | {"keep": keep} | movable)
         options = DataOptions(**{field.name: getattr(config.data, field.name) for field in fields(DataOptions)})
         policy = config.policy
+        options = replace(options, cameras=policy.cameras)  # Which ones count by default may have changed.
         found = validate_dataset(config.data.data, options, lambda _: policy.horizon, policy.recipe.stage2.images)
         if found.dataset:
             require_same(differences(manifest["dataset"], found.dataset.fingerprint, "dataset"))

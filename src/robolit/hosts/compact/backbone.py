@@ -87,7 +87,7 @@ class Vision(FrameEncoder):
 
 
 class Language(nn.Module):
-    """MiniLM's hidden states at the layers `taps`, from the model `name` or from the files `saved` with a checkpoint."""
+    """MiniLM's hidden states at the layers `taps`, from the model `name` or the files `saved` with a checkpoint."""
 
     def __init__(self, name: str, taps: Sequence[int], saved: Path | None) -> None:
         super().__init__()
