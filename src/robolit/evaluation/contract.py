@@ -155,12 +155,17 @@ class Benchmark(ABC):
     def open(self, episode: Episode) -> Simulation:
         """Builds the simulation of `episode.scene`. Only workers call it."""
 
+    def require_ready(self, config: EvalConfig) -> None:
+        """Refuses what is missing whatever the policy, so that a large one is not loaded in vain."""
+        return None
+
     def configured(self, config: EvalConfig, policy: EvalPolicy) -> Self:
         """A copy for one evaluation, with the `size` and `render` of the options, or else of the policy's training."""
         for name in SPECIAL_OPTIONS:
             if name not in self.options and getattr(config, name) != getattr(EvalConfig, name):
                 raise RobolitError(f"{self.name} takes no --{name.replace('_', '-')}. Choose another --benchmark.")
         self.robot.require_fit(policy)
+        self.require_ready(config)
         trained = policy.origin.get("render", "")
         render = config.render or next(x for x in (trained, self.render, *self.renderings) if x in self.renderings)
         size = config.size if config.size is not None else max(policy.image_size or [self.size])

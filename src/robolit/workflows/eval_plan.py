@@ -16,7 +16,7 @@ from robolit.progress import note
 def check_evaluation(config: EvalConfig) -> None:
     """Refuses what is wrong whatever the policy, before one is loaded."""
     if config.benchmark is not None:
-        find_benchmark(config.benchmark)
+        find_benchmark(config.benchmark).require_ready(config)
     counts = ("episodes", "sample", "execute_steps", "max_steps", "workers")
     require_at_least(1, **{name: getattr(config, name) for name in counts})
     require_at_least(0, videos=config.videos, first_episode=config.first_episode, seed=config.seed)

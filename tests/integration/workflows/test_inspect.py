@@ -22,7 +22,7 @@ from robolit.training.stopping import stage1_length
 from tests.conftest import QUICK
 from tests.toy_data import write_dataset
 
-CHECKS = ("firewall", "uses_latents", "uses_image", "follows_goal")
+CHECKS = ("firewall", "uses_latents", "uses_image", "finds_goal", "follows_goal")
 LEARNING = QUICK | {"horizon": 1, "batch_size": 32, "augment": False, "held_out": 0.2}
 
 
@@ -47,7 +47,7 @@ def failed(run, data):
 
 def test_a_healthy_run_passes_in_training_and_in_the_report(healthy, signs, tmp_path, capsys):
     ends = [record["health"] for record in read_lines(Run(healthy).metrics) if "health" in record]
-    assert [list(figures) for figures in ends] == [[CHECKS[3]], list(CHECKS[:3])]
+    assert [list(figures) for figures in ends] == [[CHECKS[4]], list(CHECKS[:4])]
     options = ["--data", str(signs), "--other-instruction", "stay", "--out", str(tmp_path / "a.html"), "--json"]
     assert main(["inspect", str(healthy), *options]) == 0
     found = json.loads(capsys.readouterr().out)["runs"]["lit"]
@@ -87,8 +87,8 @@ def zeroing(pattern):
 def test_each_check_fails_on_a_policy_that_is_broken_in_its_way(healthy, signs, monkeypatch, check, damage):
     restore = Checkpoint.restore
 
-    def broken(checkpoint):
-        policy, host = restore(checkpoint)
+    def broken(checkpoint, *trusted):
+        policy, host = restore(checkpoint, *trusted)
         damage(policy)
         return policy, host
 

@@ -180,11 +180,12 @@ def test_the_data_may_move_but_not_change(toy, toy_run, tmp_path):
     assert contents(toy_run) == before
 
 
-def test_other_files_and_a_live_run_are_left_alone(toy, tmp_path):
+def test_other_files_and_a_live_run_are_left_alone(toy, toy_run, tmp_path):
     (tmp_path / "thesis.tex").write_text("precious")
     with pytest.raises(RobolitError, match="holds other files"):
         robolit.train(toy, tmp_path, **QUICK)
     assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
+    shutil.copytree(toy_run, tmp_path / "live")
     with claim(tmp_path / "live", "run.json", {}), pytest.raises(RobolitError, match="Another process"):
         robolit.train(toy, tmp_path / "live", **QUICK)
 

@@ -59,7 +59,7 @@ def test_each_frame_gets_its_own_seeded_jitter():
     assert torch.equal(first, again) and len(torch.cat([first, frames[:1]]).unique(dim=0)) == 5
 
 
-def test_jitter_does_what_its_names_say(monkeypatch):
+def test_jitter_does_what_its_names_say():
     frames = torch.randint(100, (2, 3, 10, 20), dtype=torch.uint8)
     neutral = {name: (round(sum(limits) / 2),) * 2 for name, limits in list(vars(MILD).items())[2:]}
 
@@ -70,5 +70,5 @@ def test_jitter_does_what_its_names_say(monkeypatch):
     assert torch.equal(only(zoom=1), frames)
     assert torch.equal(only(brightness=2), 2 * frames)
     assert torch.equal(only(hue_turns=1 / 3), frames.roll(1, dims=1))
-    assert torch.equal(only(shift_x=0.1)[..., :-2], frames[..., 2:])
+    assert torch.equal(only(shift=0.1)[..., :-1, :-2], frames[..., 1:, 2:])
     assert torch.equal(only(degrees=180), frames.flip(2, 3))

@@ -65,10 +65,15 @@ class LiberoPlus(Libero):
     axes = AXES
     options = SPECIAL_OPTIONS
 
-    def configured(self, config: EvalConfig, policy: EvalPolicy) -> Self:
-        """Takes the checkout and the kind of prompts from the options."""
+    def require_ready(self, config: EvalConfig) -> None:
         if not config.libero_plus:
             raise RobolitError("--benchmark libero-plus needs --libero-plus DIR, your checkout of it.")
+        super().require_ready(config)
+
+    def configured(self, config: EvalConfig, policy: EvalPolicy) -> Self:
+        """Takes the checkout and the kind of prompts from the options."""
+        self.require_ready(config)
+        assert config.libero_plus
         if config.prompts not in ("clean", "official"):
             raise unknown("kind of prompts", config.prompts, ("clean", "official"))
         root = Path(config.libero_plus).expanduser().resolve() / "libero" / "libero"

@@ -27,10 +27,12 @@ class Libero(Benchmark):
     renderings = RENDERINGS
     shifted = "libero-shifts"
 
+    def require_ready(self, config: EvalConfig) -> None:
+        require_extra("libero", "libero")
+
     def configured(self, config: EvalConfig, policy: EvalPolicy) -> Self:
         """Also finds the assets, which may download them."""
         settled = super().configured(config, policy)
-        require_extra("libero", "libero")
         return replace(settled, assets=self.assets or find_assets())
 
     def usual_suites(self, trained_instructions: list[str]) -> list[str]:
