@@ -6,6 +6,7 @@ ours, a digest of that code. So an edit to a part makes another run, and reading
 
 import ast
 import inspect
+import sysconfig
 import textwrap
 from collections.abc import Iterator
 from contextlib import suppress
@@ -40,7 +41,7 @@ class Unavailable:
 
 
 def _is_installed(code: Any) -> bool:
-    return "site-packages" in Path(code.co_filename).parts
+    return code.co_filename.startswith((sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"), "<frozen"))
 
 
 def _sources(value: Any, seen: set[Any]) -> Iterator[Any]:
@@ -49,6 +50,8 @@ def _sources(value: Any, seen: set[Any]) -> Iterator[Any]:
     for function in (value, *(member for owner in classes for member in vars(owner).values())):
         if not inspect.isfunction(function) or function in seen or str(function.__module__).startswith("robolit."):
             continue
+        if _is_installed(function.__code__) and function.__module__ != value.__module__:
+            continue  # A base class from a library, which may be upgraded.
         if function.__name__.startswith("__") and function.__name__ != "__call__" and is_dataclass(value):
             continue
         seen.add(function)
@@ -74,14 +77,20 @@ def _sources(value: Any, seen: set[Any]) -> Iterator[Any]:
 
 
 def _describe(part: Any) -> dict[str, Any]:
+    code: Any
     if isinstance(part, partial):
         code, settings = partial, {"function": part.func, "args": part.args, "keywords": part.keywords}
+    elif inspect.ismethod(part):
+        code, settings = part.__func__, {"self": part.__self__}
     elif inspect.isroutine(part) or isinstance(part, type):
-        code, settings = getattr(part, "__func__", part), {}
+        code, settings = part, {}
     elif is_dataclass(part):
         code, settings = type(part), {field.name: getattr(part, field.name) for field in fields(part)}
     else:
-        code, settings = type(part), {name: x for name, x in vars(part).items() if not name.startswith("_")}
+        code, settings = (
+            type(part),
+            {name: x for name, x in getattr(part, "__dict__", {}).items() if not name.startswith("_")},
+        )
     description = {PART: reference(code), **to_json(settings)}
     if not description[PART].startswith("robolit."):
         description[CODE] = digest(list(_sources(code, set())))
@@ -107,9 +116,11 @@ def to_json(value: Any) -> Any:
         return {field.name: to_json(getattr(value, field.name)) for field in fields(value)}
     if hasattr(value, "tolist"):
         return value.tolist()
-    if " at 0x" in repr(value):
+    if " at 0x" not in repr(value):
+        return repr(value)
+    if not hasattr(value, "__dict__"):
         raise RobolitError(f"A run cannot store {value!r}. Give your part settings that are numbers, text or lists.")
-    return repr(value)
+    return _describe(value)
 
 
 def _rebuild(description: dict[str, Any], trusted: bool, whole: bool) -> Any:

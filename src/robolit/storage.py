@@ -83,7 +83,7 @@ def check_format(stored: dict[str, Any], path: Path, version: int) -> None:
         raise RobolitError(f"{path} is in format {found}, and this robolit reads format {version}. Upgrade robolit.")
 
 
-def require_space(needs: dict[Path, float], advice: str) -> None:
+def require_space(needs: dict[Path, int], advice: str) -> None:
     """Refuses if a disk cannot take the bytes that are to be written to its folders, which need not exist yet."""
     disks: dict[int, float] = {}
     for folder, size in needs.items():

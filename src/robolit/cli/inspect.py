@@ -35,9 +35,8 @@ class Options:
 
 def main(arguments: list[str]) -> None:
     """Runs `robolit inspect`."""
-    options = {"out": Options.out} | given_options(
-        "inspect", SUMMARY, {"inspect": Options, "data": DataOptions}, arguments
-    )
+    options = given_options("inspect", SUMMARY, {"inspect": Options, "data": DataOptions}, arguments)
+    options.setdefault("out", Options.out)
     as_json = options.pop("json", False)
     inspection = robolit.inspect(options.pop("runs"), **options)
     report(inspection.document, f"{inspection}\n\nThe report is {options['out']}", as_json)

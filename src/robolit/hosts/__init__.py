@@ -1,5 +1,7 @@
 """Hosts: a backbone and an action expert, for LIT to join. Each is imported only when it is asked for."""
 
+from typing import Any
+
 from robolit.errors import RobolitError, require_extra
 from robolit.hosts.base import FrameEncoder, Size, Stack, TrainableHost
 from robolit.registry import HOSTS
@@ -10,7 +12,7 @@ __all__ = ["FrameEncoder", "Size", "Stack", "TrainableHost", "host_class"]
 _NEEDS = {"smolvla": "num2words", "pi05": "sentencepiece", "fastwam": "diffusers", "imagewam": "diffusers"}
 
 
-def host_class(name: str | type, trusted: bool = True) -> type[TrainableHost]:
+def host_class(name: Any, trusted: bool = True) -> type[TrainableHost]:
     """The host that a registered name, `package.module:Class` or the class itself stands for."""
     if isinstance(name, str) and name in _NEEDS:
         require_extra(name, _NEEDS[name])

@@ -43,7 +43,7 @@ class Size:
 def with_changes(kind: str, usual: Any, changes: dict[str, Any]) -> Any:
     """A dataclass or a dict of options with some of them changed. Messages call each one a `kind`."""
     if is_dataclass(usual):
-        values, types = vars(usual), hints(type(usual))
+        values, types = vars(usual), hints(type(usual))  # type: ignore[arg-type]
     else:
         values, types = usual, {name: Any if value is None else type(value) for name, value in usual.items()}
     for name in changes.keys() - values.keys():

@@ -25,7 +25,8 @@ _RECIPES: dict[str, tuple[list[str], list[str], bool]] = {
 }
 _POSE = {"name": "pose", "function": {"$part": "robolit.method.losses:goal_error"}, "weight": 0.3}
 _NONE = {"$part": "robolit.data.augmentation:Augmentation", "name": "none", "imitates": []}
-_MILD = {"$part": "robolit.data.augmentation:Jitter", "name": "mild", "imitates": ["camera", "noise", "light"]}
+_MILD: dict[str, Any] = {"$part": "robolit.data.augmentation:Jitter", "name": "mild"}
+_MILD |= {"imitates": ["camera", "noise", "light"]}
 _MILD |= {"brightness": [0.8, 1.2], "contrast": [0.8, 1.2], "saturation": [0.5, 1.5], "hue_turns": [-0.05, 0.05]}
 _MILD |= {"sharpness": [0.5, 1.5], "degrees": [-3.0, 3.0], "zoom": [0.95, 1.05], "shift": [-0.04, 0.04]}
 

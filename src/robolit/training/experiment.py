@@ -37,7 +37,7 @@ NOT_INHERITED = {"tracker": None, "device": "auto", "trust_code": False}
 def stored_config(manifest: dict[str, Any], trusted: bool = False, whole: bool = False) -> TrainConfig:
     """The config in a run's manifest. It is refused if it must be `whole`, and some part's code cannot be had."""
     GOALS.get(goal if isinstance(goal := manifest["config"]["data"].get("goal"), str) else "pose", trusted)
-    kinds = SECTIONS | {"policy": PolicyConfig}
+    kinds: dict[str, Any] = SECTIONS | {"policy": PolicyConfig}
     return TrainConfig(**{name: from_json(x, manifest["config"][name], trusted, whole) for name, x in kinds.items()})
 
 
@@ -47,9 +47,15 @@ def disagreements(manifest: dict[str, Any], given: Options) -> list[str]:
     settled = {name: value for section in to_json(config).values() for name, value in section.items()}
     settled["backbone"] = config.policy.host_options.get("backbone")
     settled["pose_weight"] = next((x.weight for x in config.policy.recipe.stage2.losses if x.name == "pose"), None)
+    recipe = config.policy.recipe
+    idle = [name for name in given if name.startswith("stage1_") and not recipe.stage1]
+    idle += ["augment", "augmentation"] * (not recipe.stage2.images)
+    if "from_stage1" in given:  # A run that has lent its Stage 1 may since have been deleted.
+        lender = Run(given["from_stage1"].expanduser()).manifest() or {"id": manifest["stage1_from"] or "missing"}
+        lines += differences(manifest["stage1_from"], lender["id"], "from_stage1")
     for name, value in to_json(given).items():
         first = manifest["options"].get(name)
-        if name in (*LOCATIONS, *vars(config.runtime)) or value == first or (name, value) == ("cache", "auto"):
+        if name in (*LOCATIONS, *idle, *vars(config.runtime)) or value == first or (name, value) == ("cache", "auto"):
             continue
         stored = settled[name]
         if name in ("host_options", "interface"):

@@ -208,7 +208,8 @@ def resolve(given: Options, samples: Samples, on_cpu: bool) -> TrainConfig:
     """
     options, size = layered(given, samples.dataset)
     sections: dict[str, Any] = {name: _section(kind, options) for name, kind in SECTIONS.items()}
-    config = _with_stage1(TrainConfig(**sections | {"policy": _policy(sections["policy"], size, samples)}))
+    sections["policy"] = _policy(sections["policy"], size, samples)
+    config = _with_stage1(TrainConfig(**sections))
     if config.policy.lora_rank:
         require_extra("lora", "peft")
         config = config.changed(train_backbone=True, backbone_lr=config.optim.lr)

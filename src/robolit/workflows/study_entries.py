@@ -92,7 +92,8 @@ class Entry:
             changed = disagreements(manifest, self.experiment.given | {"seed": self.seed})
             _require_same(self.run, changed + differences(manifest["dataset"], self._dataset, "dataset"))
         apart = dict.fromkeys(("seed", "cache", "frame_stride"))
-        _require_same(sibling.run, differences(*(identity(x.config, self._dataset) | apart for x in (sibling, self))))
+        theirs, ours = (identity(x.config, self._dataset) | apart for x in (sibling, self))
+        _require_same(sibling.run, differences(theirs, ours))
         if (self.results / results.MANIFEST).exists():
             stored = read_json(self.results / results.MANIFEST)
             changed = differences({key: stored.get(key) for key in wanted} | {"policy": wanted["policy"]}, wanted)

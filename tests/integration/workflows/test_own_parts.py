@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 from own_recipe import CUTOUT, RECIPE, Cutout
+from torchvision.transforms import v2
 
 import robolit
 from robolit import RobolitError
@@ -88,6 +89,7 @@ class Still(Transform):
     [
         {"pose_weight": 3.0},
         {"augmentation": flipped},
+        {"augmentation": v2.RandomErasing()},
         {"augmentation": CUTOUT},
         {"augmentation": "none"},
         {"recipe": RECIPE},

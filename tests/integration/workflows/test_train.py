@@ -162,6 +162,7 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(toy,
         ({"seed": 1}, "seed is 0 there and 1 here"),
         ({"recipe": "no-pose"}, "recipe is 'lit'"),
         ({"augment": False}, "augment"),
+        ({"from_stage1": "elsewhere"}, "from_stage1 is None there"),
     ],
 )
 def test_a_folder_with_another_run_is_refused(toy, toy_run, option, message):
