@@ -19,6 +19,7 @@ from robolit.errors import RobolitError
 from robolit.hub import folder_or_download
 from robolit.method import Guidance, Observation
 from robolit.policy.lerobot_files import IMAGES, STATE
+from robolit.progress import note
 
 
 class LitPolicy(PreTrainedPolicy):
@@ -42,6 +43,7 @@ class LitPolicy(PreTrainedPolicy):
         self._guard = Guard.of(self._trained, scale)
         require_fitting_launch(self._guard)
         self._trained.require_cameras_left(config.absent_cameras)
+        self._explained: set[str] = set()
         self.model = self._trained.model
         self.eval()
         self.reset()
@@ -78,7 +80,13 @@ class LitPolicy(PreTrainedPolicy):
                 frames[name] = (255 * batch[IMAGES + name]).round().to(torch.uint8)
             else:
                 raise RobolitError(f"No image from {name}. To do without, pass --policy.absent_cameras='[{name}]'.")
-        return self._trained.observe(state, [task] * len(state) if isinstance(task, str) else list(task), frames)
+        tasks = [task] * len(state) if isinstance(task, str) else list(task)
+        observation = self._trained.observe(state, tasks, frames)
+        for given, understood in zip(tasks, observation.instructions, strict=True):
+            if given != understood and given not in self._explained:
+                self._explained.add(given)
+                note(f"{given!r} is understood as {understood!r}.")
+        return observation
 
     def _state(self, batch: dict[str, Any]) -> np.ndarray:
         """In the robot's units. An episode's first must look like the policy's."""

@@ -35,9 +35,16 @@ class DataConfig(DataOptions):
     held_out: Share = 0.05
     """The fraction of the episodes that is measured on and never trained on."""
     augmentation: Part = "mild"
-    """none, mild, or package.module:object. mild jitters colour, sharpness and framing. The paper uses none."""
+    """none, mild, strong, or package.module:object. mild jitters colour, sharpness and framing; strong changes all
+    but where things are. The paper uses none. Default: strong on cnn, and else mild."""
     augment: bool = True
     """--no-augment is short for --augmentation none."""
+    wrist_cameras: tuple[str, ...] = ()
+    """The cameras that move with the hand, or none. Default: those whose frames show it."""
+    wrist_mount: tuple[float, ...] = ()
+    """For lit-robust, the wrist camera in the hand's frame: x y z, an axis-angle in radians (the camera looks along
+    its z, and its x points right), and the vertical field of view in degrees, negative for a mirrored image. Default:
+    fitted to the frames."""
     cache: Literal["auto", "features", "frames"] = "auto"
     """What to keep on disk. auto keeps a frozen backbone's features on a CPU, and else the frames."""
     frame_stride: Count = AUTO
@@ -49,9 +56,11 @@ class PolicyOptions:
     """What is trained."""
 
     host: Part = "compact"
-    """What LIT is applied to: compact, smolvla, pi05, molmoact2, fastwam, imagewam, or package.module:Class."""
+    """What LIT is applied to: cnn, compact, smolvla, pi05, molmoact2, fastwam, imagewam, or package.module:Class.
+    Default: cnn for lit-robust, and else compact."""
     size: str = AUTO
-    """full; tiny, which is random and needs no download; or compact's small. Default: full, but small on tabletop."""
+    """full; tiny, which is random and needs no download; small, on cnn and compact; or cnn's large, for a GPU.
+    Default: full, but small on tabletop."""
     backbone: str | None = None
     """A foundation host's pretrained backbone: a folder or a Hub id. Default: the one that it was published with."""
     host_options: dict[str, Any] = field(default_factory=dict)
@@ -59,8 +68,12 @@ class PolicyOptions:
     interface: dict[str, Any] = field(default_factory=dict)
     """Changes to the sizes of the latent interface, such as '{"latents": 16}'."""
     recipe: Part = "lit"
-    """lit, baseline, blind, package.module:object, or one of the paper's ablations: baseline-pose, staged,
-    latents-only, direct-vision, no-stage1 and no-pose."""
+    """lit-robust, lit, baseline, blind, package.module:object, or one of the paper's ablations: baseline-pose, staged,
+    latents-only, direct-vision, no-stage1 and no-pose. Default: lit-robust where no host or size is chosen and the
+    robot suits it (docs/robust.md), and else lit."""
+    reader: str = "none"
+    """A sentence model that reads a rewording as a trained instruction and refuses other text, as a folder or a Hub
+    id; or none. Default: sentence-transformers/all-MiniLM-L6-v2 on cnn, and else none."""
     pose_weight: Weight | None = None
     """The weight of the pose loss. Default: the recipe's, which is 0.3 in the paper's recipes."""
     show_language: bool = False
@@ -92,7 +105,7 @@ class StagesConfig:
     stage1_batch_size: Count = AUTO
     """Default: --batch-size."""
     train_backbone: bool = False
-    """Train the backbone in Stage 2, as the paper does. It is slow on a CPU."""
+    """Train the backbone in Stage 2, as the paper does. Default: only on cnn; elsewhere it is slow on a CPU."""
     start_from: str | None = None
     """A post-trained robot checkpoint or a run, as a folder or a Hub id. Its backbone and its expert are kept."""
     from_stage1: Path | None = None
@@ -138,7 +151,8 @@ class RuntimeConfig:
     device: Literal["auto", "cpu"] = "auto"
     """auto takes a GPU if there is one."""
     precision: Literal["fp32", "bf16", "auto"] | None = None
-    """Of the arithmetic. auto is bf16 on a GPU that has it. Default: auto for a foundation host, and else fp32."""
+    """Of the arithmetic. auto is bf16 on a GPU that has it, and for cnn on such a CPU too. Default: fp32 on compact,
+    and else auto."""
     micro_batch_size: Count | None = None
     """The most samples with images that a device takes at once; without, four times as many. Gradients accumulate."""
     gradient_checkpointing: bool = False

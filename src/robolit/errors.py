@@ -43,3 +43,7 @@ def require_at_least(minimum: float, **options: float | None) -> None:
     for name, value in options.items():
         if value is not None and not value >= minimum:
             raise RobolitError(f"--{name.replace('_', '-')} must be at least {minimum}, not {value}.")
+
+
+class UnknownInstruction(RobolitError):
+    """A policy refuses to act on text that means none of the instructions that it was trained on."""

@@ -14,6 +14,7 @@ from robolit.errors import RobolitError
 
 COMPACT_VISION, COMPACT_LANGUAGE = "facebook/dinov2-small", "sentence-transformers/all-MiniLM-L6-v2"
 COMPACT_MAX_TOKENS = 128  # of an instruction
+SENTENCE_MODEL = COMPACT_LANGUAGE
 
 
 def not_downloaded(*models: str | Path, cause: Exception) -> RobolitError:

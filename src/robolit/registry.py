@@ -102,6 +102,7 @@ class Registry:
 HOSTS = Registry(
     "host",
     {
+        "cnn": "robolit.hosts.cnn.host:CnnHost",
         "compact": "robolit.hosts.compact.host:CompactHost",
         "smolvla": "robolit.hosts.foundation.smolvla:SmolVlaHost",
         "pi05": "robolit.hosts.foundation.pi05:Pi05Host",
@@ -111,10 +112,19 @@ HOSTS = Registry(
     },
 )
 _PAPERS = ("lit", "baseline", "baseline-pose", "staged", "latents-only", "direct-vision", "no-stage1", "no-pose")
-RECIPES = Registry("recipe", dict.fromkeys((*_PAPERS, "blind"), "robolit.method.recipes:RECIPES"))
+RECIPES = Registry(
+    "recipe",
+    {"lit-robust": "robolit.training.robust:LIT_ROBUST"}
+    | dict.fromkeys((*_PAPERS, "blind"), "robolit.method.recipes:RECIPES"),
+)
 GOALS = Registry("goal", dict.fromkeys(("pose", "joints"), "robolit.data.goals.finding:find_goal"))
 AUGMENTATIONS = Registry(
-    "augmentation", {"none": "robolit.data.augmentation:NONE", "mild": "robolit.data.augmentation:MILD"}
+    "augmentation",
+    {
+        "none": "robolit.data.augmentation:NONE",
+        "mild": "robolit.data.augmentation:MILD",
+        "strong": "robolit.data.strong_augmentation:STRONG",
+    },
 )
 BENCHMARKS = Registry(
     "benchmark",

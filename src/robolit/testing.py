@@ -251,7 +251,8 @@ def check_guidance_steers_the_sampler(name: str) -> None:
     seen, noise = replace(random_batch(host).observation, future_images={}), fixed_noise(host)
     free = policy.sample(seen, noise)
     passive = policy.sample(seen, noise, guidance=lambda noisy, level, expert: expert(noisy))
-    _require(torch.equal(free, passive), "Guidance that changes nothing changed the actions.")
+    # A host that regresses its chunk takes steps only when it is guided, and those round.
+    _require(_gap(free, passive) < SMALLEST_EFFECT, "Guidance that changes nothing changed the actions.")
     steered = policy.sample(seen, noise, guidance=lambda noisy, level, expert: (noisy - 0.5) / level)
     _require(_gap(steered, torch.tensor(0.5)) < 1e-4, "Guidance towards a fixed chunk did not end there.")
 

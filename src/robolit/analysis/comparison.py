@@ -92,9 +92,12 @@ def _by_seed(policy: PolicyResults, groups: Sequence[list[Key]]) -> dict[str, fl
 
 def _augmented(policies: list[PolicyResults]) -> list[PolicyResults]:
     """The first policy's augmented twin, and the other augmented policies, which are measured against it too."""
-    augmented = [policy for policy in policies if policy.name.endswith("+augment")]
-    twin = [policy for policy in augmented if policy.name == f"{policies[0].name}+augment"]
-    return twin + [other for other in augmented if other is not twin[0]] if twin and augmented[1:] else []
+    for suffix in ("+strong", "+augment"):
+        augmented = [policy for policy in policies if policy.name.endswith(suffix)]
+        twin = [policy for policy in augmented if policy.name == policies[0].name + suffix]
+        if twin and augmented[1:]:
+            return twin + [other for other in augmented if other is not twin[0]]
+    return []
 
 
 def _offline_correlations(policies: list[PolicyResults], groups: Sequence[list[Key]]) -> dict[str, Row]:

@@ -16,7 +16,7 @@ class Options(StudyConfig):
     out: Path
     """Where the runs, the results and the report go."""
     augmentation: str = "none"
-    """For the recipes that name none: none, mild, or package.module:object."""
+    """For the recipes that name none: none, mild, strong, or package.module:object."""
 
 
 def main(arguments: list[str]) -> None:

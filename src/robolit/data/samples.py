@@ -1,16 +1,21 @@
 """A dataset as training samples: normalised states, action chunks, goals, and a held-out split."""
 
 from collections import defaultdict
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from robolit.data.cameras import find_wrist_cameras
 from robolit.data.goals.finding import Goal
+from robolit.data.hand.finding import find_hand
+from robolit.data.hand.track import Hand
 from robolit.data.lerobot.dataset import Dataset
 from robolit.data.lerobot.frames import read_frames
 from robolit.data.normalization import QuantileNormalizer
+from robolit.errors import unknown
 from robolit.method import Batch, Observation, goals_ahead
 
 
@@ -39,9 +44,17 @@ class Samples:
         held_out: float,
         goal: Goal | None = None,
         ranges: tuple[QuantileNormalizer, QuantileNormalizer, QuantileNormalizer | None] | None = None,
+        wrist_cameras: tuple[str, ...] = (),
+        wrist_mount: tuple[float, ...] = (),
     ) -> None:
-        """The goals are taken from `goal` or, without it, from the state. `ranges` are a trained policy's."""
-        self.dataset, self.horizon = dataset, horizon
+        """The goals are taken from `goal` or, without it, from the state. `ranges` are a trained policy's.
+
+        `wrist_cameras` and `wrist_mount` are the user's options of those names.
+        """
+        self.dataset, self.horizon, self._goal = dataset, horizon, goal
+        self._named_wrist_cameras, self.wrist_mount = wrist_cameras, wrist_mount
+        for name in set(wrist_cameras) - {*dataset.cameras, "none"}:
+            raise unknown("camera", name, [*dataset.cameras, "none"])
         poses, self.units = (goal.channels, goal.units) if goal else (None, None)
         ranges = ranges or (
             QuantileNormalizer.of(dataset.states),
@@ -59,6 +72,23 @@ class Samples:
         self.goals, self.goal_valid = torch.cat(goals), torch.cat(valid)
         self.last_rows = dataset.last_rows
         self.hold_out(held_out_episodes(dataset, held_out))
+
+    @cached_property
+    def hand(self) -> Hand | None:
+        """The robot's one hand, if its pose is known."""
+        return find_hand(self.dataset, self._goal) if self._goal else None
+
+    @cached_property
+    def wrist_cameras(self) -> tuple[str, ...]:
+        """Those that move with the hand, as the user named them or as their frames show."""
+        if self._named_wrist_cameras:
+            return tuple(name for name in self.dataset.cameras if name in self._named_wrist_cameras)
+        return find_wrist_cameras(self.dataset)
+
+    @cached_property
+    def action_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the most of each channel, in the dataset's units."""
+        return self.dataset.actions.min(axis=0), self.dataset.actions.max(axis=0)
 
     @property
     def held_out_indices(self) -> list[int]:

@@ -54,6 +54,11 @@ class BatchSource:
 class Transform:
     """A step on the way to a training batch. A subclass is a frozen dataclass, whose fields the run stores."""
 
+    @property
+    def imitates(self) -> tuple[str, ...]:
+        """The axes of a benchmark that it resembles. Results mark them as seen in training."""
+        return ()
+
     def fit(self, samples: Samples) -> "Transform | None":
         """This transform, settled on the dataset once as the run starts; or None, if it does not apply there."""
         return self

@@ -46,6 +46,8 @@ class _Service:
         # One thread for all clients: each thread that calls torch keeps a pool of its own.
         self.worker = ThreadPoolExecutor(1)
         self.worker.submit(policy.warm_up, absent).result()
+        if prompt is not None:
+            policy.understand(prompt)
 
     def _metadata(self) -> dict[str, Any]:
         from robolit.deploy import openpi
@@ -70,11 +72,13 @@ class _Service:
                 raise RobolitError(f"The message is over {MAX_MESSAGE_MB} MB. Send smaller images.")
             query = openpi.read_query(message, self._rename, self._prompt)
             query, start = replace(query, images={**query.images, **self._absent}), time.perf_counter()
+            understood = self.worker.submit(self._policy.understand, query.instruction).result()
             (actions,) = self.worker.submit(self._policy.predict_batch, [query]).result()
             if first:
                 self._guard.require_state(query.state)
             actions = self._guard.chunk(actions, query.state)
-            return openpi.pack({"actions": actions, "server_timing": {"infer_ms": 1e3 * (time.perf_counter() - start)}})
+            timing = {"infer_ms": 1e3 * (time.perf_counter() - start)}
+            return openpi.pack({"actions": actions, "instruction": understood, "server_timing": timing})
         except Exception as error:  # Whatever one request does, the robot's next one is answered.
             reason = printable((str(error) if isinstance(error, RobolitError) else repr(error))[:1000])
             note(f"Refused a request: {reason}")

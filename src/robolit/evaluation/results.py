@@ -78,6 +78,8 @@ class ResultsLog:
         record |= episode.details | record
         if outcome.error:
             record["error"] = outcome.error
+        if outcome.refused:
+            record["refused"] = True
         if outcome.frames:
             name = "-".join(map(str, (episode.axis, episode.task, episode.index)))
             # A task's name is anyone's text.

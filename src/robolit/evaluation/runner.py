@@ -9,7 +9,7 @@ from threading import Lock, Thread
 
 import numpy as np
 
-from robolit.errors import RobolitError
+from robolit.errors import RobolitError, UnknownInstruction
 from robolit.evaluation import sim_worker
 from robolit.evaluation.contract import Benchmark, Episode
 from robolit.evaluation.worker import Worker, WorkerCrash, available_cores
@@ -31,6 +31,7 @@ class Outcome:
     seconds: float = 0.0
     error: str | None = None
     frames: list[np.ndarray] = field(default_factory=list)
+    refused: bool = False  # The policy would not act on the instruction, which is a failure.
 
 
 class _Stopped(Exception):
@@ -103,6 +104,8 @@ class _Lane(Thread):
             self.runner.events.put(Query(*look, episode.instruction, seed_for(seed, step), self.slot, step))
             if (chunk := self.answers.get()) is None:
                 raise _Stopped
+            if not len(chunk):
+                return Outcome(episode, False, step, time.monotonic() - started, refused=True)
             chunk = chunk[: episode.max_steps - step]
             wanted = cameras if step + len(chunk) < episode.max_steps else ()
             states, look = self._worker.call(sim_worker.act, chunk, wanted)
@@ -158,12 +161,19 @@ class Runner:
                 queries += [event for event in events if isinstance(event, Query)]
                 # While the other simulators fill the cores, waiting for a larger batch costs nothing.
                 if queries and running - len(queries) < cores:
-                    for query, chunk in zip(queries, self.policy.predict_batch(queries), strict=True):
-                        lanes[query.slot].answers.put(self._executed(chunk))
+                    for query, chunk in zip(queries, self._answers(queries), strict=True):
+                        lanes[query.slot].answers.put(chunk)
                     queries = []
         finally:
             for lane in lanes:
                 lane.stop()
+
+    def _answers(self, queries: list[Query]) -> list[np.ndarray]:
+        """The actions to execute for each query: none, if the policy refuses its instruction."""
+        try:
+            return [self._executed(chunk) for chunk in self.policy.predict_batch(queries)]
+        except UnknownInstruction:
+            return [self._answers([query])[0] for query in queries] if queries[1:] else [np.empty(0)]
 
     def _executed(self, chunk: np.ndarray) -> np.ndarray:
         chunk, size = np.atleast_2d(chunk), len(self.benchmark.robot.action_names)

@@ -25,6 +25,8 @@ class Size:
         options: The host's own options: a frozen dataclass, or a dict whose values show their types.
         interface: The sizes of the method's parts. Default: the paper's.
         horizon_seconds: How far ahead a chunk reaches.
+        stage1_share: Of the steps, those that Stage 1 takes.
+        executed_share: Of a chunk, the part that is executed.
         defaults: Any options of `robolit train`, such as `steps`, `batch_size` and `lr`.
     """
 
@@ -34,10 +36,13 @@ class Size:
         interface: InterfaceConfig | None = None,
         *,
         horizon_seconds: float = 1.0,
+        stage1_share: float = 0.25,
+        executed_share: float = 0.5,
         **defaults: Any,
     ) -> None:
         self.options, self.interface = options or {}, interface or InterfaceConfig()
         self.horizon_seconds, self.defaults = horizon_seconds, defaults
+        self.stage1_share, self.executed_share = stage1_share, executed_share
 
 
 def with_changes(kind: str, usual: Any, changes: dict[str, Any]) -> Any:
@@ -92,6 +97,7 @@ class TrainableHost(Host):
     sees_future: ClassVar[bool] = False
     future_steps: tuple[int, ...] = ()
     grows: ClassVar[bool] = False
+    bf16_on_cpu: ClassVar[bool] = False  # whether --precision auto takes bf16 on a CPU that has it
 
     def __init__(self, spec: "PolicyConfig", options: Any, assets: Path | None = None) -> None:
         """Builds the host for one robot.

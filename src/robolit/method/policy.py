@@ -12,6 +12,7 @@ from robolit.method.host import Guidance, Host
 from robolit.method.interface import InterfaceConfig, LatentInterface
 from robolit.method.losses import LossInputs
 from robolit.method.recipes import Recipe, Source, Stage
+from robolit.method.spatial_softmax import SpatialSoftmaxInterface
 from robolit.method.tensors import Batch, Features, Observation, Tokens
 
 
@@ -28,16 +29,30 @@ class Policy(nn.Module):
     """Starts in Stage 2, the one that acts, with a frozen backbone. `enter` changes that."""
 
     def __init__(
-        self, host: Host, recipe: Recipe, config: InterfaceConfig, goal_size: int, fixed: Sequence[nn.Parameter] = ()
+        self,
+        host: Host,
+        recipe: Recipe,
+        config: InterfaceConfig,
+        goal_size: int,
+        fixed: Sequence[nn.Parameter] = (),
+        cameras: Sequence[str] = (),
+        state_size: int = 0,
     ) -> None:
-        """The parameters in `fixed` never learn, besides those that the host says so of."""
+        """The parameters in `fixed` never learn, besides those that the host says so of.
+
+        Only a recipe with the spatial-softmax interface needs the `cameras` and the `state_size`.
+        """
         super().__init__()
         self.host, self.recipe, self._fixed = host, recipe, tuple(fixed)
         has_goal = recipe.stage1 is not None and Source.GOAL in recipe.stage1.expert_sees
         has_latents = Source.LATENTS in recipe.stage2.expert_sees
         self.goal_encoder = GoalEncoder(config, goal_size) if has_goal else None
-        self.interface = None
-        if has_latents:
+        self.interface: LatentInterface | SpatialSoftmaxInterface | None = None
+        if has_latents and recipe.interface == "spatial-softmax":
+            self.interface = SpatialSoftmaxInterface(
+                config, cameras, state_size, host.semantic_width, host.visual_width
+            )
+        elif has_latents:
             self.interface = LatentInterface(config, host.coupling_layers, host.semantic_width, host.visual_width)
         else:
             # The decoder then reads one token: the backbone's last layer, pooled.
@@ -68,7 +83,7 @@ class Policy(nn.Module):
     def condition(self, observation: Observation, goal: Tensor | None) -> tuple[Any, Features, list[Tensor]]:
         """Chooses the tokens that cross. Returns the expert's conditioning, the features and the latents."""
         sees = self.stage.expert_sees
-        features = self.host.encode(observation, with_images=self.stage.images)
+        features = replace(self.host.encode(observation, with_images=self.stage.images), state=observation.state)
         tokens = {
             Source.VISUAL: [layer.visual for layer in features.layers],
             Source.SEMANTIC: [layer.semantic for layer in features.layers],
@@ -93,7 +108,7 @@ class Policy(nn.Module):
         conditioning, features, latents = self.condition(batch.observation, batch.goal)
         action_loss = self.host.action_loss(conditioning, batch.actions, batch.action_mask, noise, time)
         decoded = self.decode_goal(features, latents) if self.stage.pose_loss else None
-        inputs = LossInputs(batch, features, latents, decoded)
+        inputs = LossInputs(batch, features, latents, decoded, self.interface)
         terms = {term.name: term.function(inputs) for term in self.stage.losses}
         parts = {"action": action_loss} | features.losses | terms
         return Output(self.stage.total(parts), parts, decoded)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -59,12 +59,14 @@ class Recipe:
         stage1: The stage without images, if there is one.
         stage2: The stage that acts.
         transforms: `robolit.data.transforms.Transform`s, through which every batch passes in turn.
+        interface: What makes the latents: the paper's attention, or a spatial softmax that reads where things are.
     """
 
     name: str
     stage1: Stage | None
     stage2: Stage
     transforms: tuple[Callable[..., Any], ...] = ()
+    interface: Literal["attention", "spatial-softmax"] = "attention"
 
     def with_losses(self, name: str, *terms: LossTerm) -> "Recipe":
         """A recipe of another name, whose Stage 2 also minimises `terms`."""

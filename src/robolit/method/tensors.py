@@ -50,6 +50,17 @@ class Features:
     grids: dict[str, tuple[int, int]] = field(default_factory=dict)
     # The host's own further losses, already weighted: a world model's video loss.
     losses: dict[str, Tensor] = field(default_factory=dict)
+    state: Tensor | None = None  # (batch, state size). The policy adds it, for an interface that reads it directly.
+
+    def by_camera(self, values: Tensor) -> dict[str, Tensor]:
+        """(batch, visual tokens, ...) as each camera's (batch, rows, columns, ...)."""
+        found: dict[str, Tensor] = {}
+        parts = values.split([rows * columns for rows, columns in self.grids.values()], dim=1) if self.grids else ()
+        for (names, grid), part in zip(self.grids.items(), parts, strict=True):
+            # A world model lays its cameras side by side.
+            cameras = names.split("+")
+            found |= zip(cameras, part.unflatten(1, grid).chunk(len(cameras), dim=2), strict=True)
+        return found
 
     @property
     def batch_size(self) -> int:
@@ -83,3 +94,5 @@ class Batch:
     goal: Tensor  # (batch, goal size): the observed state `horizon` steps later, normalised
     goal_valid: Tensor  # (batch,), false where that is past the episode's end
     pose: Tensor | None = None  # what the goal is now, if that is not the state; only to measure against
+    # By camera, (batch, points, 2): places that the first queries should find. The image spans -1 to 1.
+    image_points: dict[str, Tensor] = field(default_factory=dict)

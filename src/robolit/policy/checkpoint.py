@@ -19,11 +19,13 @@ from robolit.method import Policy
 from robolit.parts import from_json, to_json
 from robolit.policy.checksum import tensor_digest
 from robolit.policy.config import PolicyConfig
+from robolit.policy.instructions import save_sentence_model
 from robolit.policy.lerobot_files import lerobot_config, processors
 from robolit.policy.migration import FORMAT_VERSION, current_checkpoint
 from robolit.storage import atomic, digest, read_json, write_json
 
 CONFIG, WEIGHTS, OPTIMIZER, ASSETS = "config.json", "model.safetensors", "optimizer.safetensors", "host"
+READER = f"{ASSETS}/reader"
 FIX = "Restore it, or delete the checkpoint's folder to fall back on the one before."
 
 
@@ -51,6 +53,8 @@ def save_checkpoint(
         for pipeline in processors(config, "cpu"):
             pipeline.save_pretrained(draft, config_filename=f"{pipeline.name}.json")
         host.save_assets(draft / ASSETS)
+        if config.reader != "none" and training.get("stage") != 1:
+            save_sentence_model(config.reader, draft / READER)
         # Without these the policy would still run, with the wrong words or units.
         vital = sorted(
             [*draft.glob("*.safetensors"), *(path for path in draft.glob(f"{ASSETS}/**/*") if path.is_file())]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from robolit.config import PolicyOptions
+from robolit.data.hand.frame import HandFrame
 from robolit.data.limits import Limits
 from robolit.data.normalization import QuantileNormalizer
 from robolit.hosts import TrainableHost, host_class
@@ -29,7 +30,7 @@ class PolicyConfig(PolicyOptions):
     goal_names: tuple[str, ...] = ()  # and their range, where the goal is not the state
     goal_range: QuantileNormalizer | None = None
     origin: dict[str, str]  # the "simulator" and "render" of simulated data
-    instructions: list[str]  # those trained on, for simulated data
+    instructions: list[str]  # those trained on, for simulated data, a reader or the cnn host
     limits: Limits | None = None
     extra_parameters: int = 0  # A host that `grows` enlarges its expert by at least this many.
 
@@ -47,6 +48,11 @@ class PolicyConfig(PolicyOptions):
     def action_size(self) -> int:
         """Numbers in an action."""
         return len(self.action_range.low)
+
+    @property
+    def hand_frame(self) -> HandFrame | None:
+        """The frame that the policy sees and acts in, if that is not the robot's."""
+        return next((part for part in self.recipe.transforms if isinstance(part, HandFrame)), None)
 
     def identity(self) -> dict[str, Any]:
         """As JSON, without the limits, which take no part in training, and the options that others have absorbed."""
@@ -68,4 +74,5 @@ class PolicyConfig(PolicyOptions):
         if start:
             start(host)
         adapted = add_lora(host, self.lora_rank) if self.lora_rank else []
-        return Policy(host, self.recipe, self.interface, len(self.goal_names) or self.state_size, adapted), host
+        goal_size = self.hand_frame.goal_size if self.hand_frame else len(self.goal_names) or self.state_size
+        return Policy(host, self.recipe, self.interface, goal_size, adapted, self.cameras, self.state_size), host

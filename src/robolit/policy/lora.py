@@ -2,6 +2,7 @@
 
 from torch import nn
 
+from robolit.errors import RobolitError
 from robolit.hosts import TrainableHost
 
 
@@ -12,5 +13,7 @@ def add_lora(host: TrainableHost, rank: int) -> list[nn.Parameter]:
     roles = host.parameter_roles()
     learning = set(roles.backbone) - set(roles.fixed)
     names = [name for name, part in host.named_modules() if isinstance(part, nn.Linear) and part.weight in learning]
+    if not names:
+        raise RobolitError(f"The backbone of {host.spec.host} has no linear layer to adapt. Drop --lora-rank.")
     inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=rank, target_modules=names), host)
     return list(roles.backbone)

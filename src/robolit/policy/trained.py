@@ -1,7 +1,7 @@
 """A trained policy, in the robot's own units."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from robolit.data.limits import Limits
-from robolit.errors import RobolitError, unknown
+from robolit.errors import RobolitError, UnknownInstruction, unknown
 from robolit.hub import folder_or_download
 from robolit.method import Guidance, Observation
-from robolit.policy.checkpoint import Checkpoint
+from robolit.policy.checkpoint import READER, Checkpoint
+from robolit.policy.instructions import InstructionReader, SentenceModel
 from robolit.policy.observations import Frames, observe
 from robolit.policy.protocol import Query
 from robolit.policy.run import find_checkpoint
@@ -37,6 +38,9 @@ class TrainedPolicy:
             note(f"{checkpoint.folder} is from step {training['step']:,} of {training['steps']:,}.")
         self.checkpoint, self.config = checkpoint, checkpoint.config
         self.model, self.host = checkpoint.restore(trust_code)
+        self._reader = None
+        if self.config.reader != "none":
+            self._reader = InstructionReader(self.config.instructions, SentenceModel(checkpoint.folder / READER))
         try:
             self.model.requires_grad_(False).eval().to(device)
         except (RuntimeError, AssertionError) as error:
@@ -68,11 +72,28 @@ class TrainedPolicy:
         if self.cameras and set(self.cameras) <= set(absent):
             raise RobolitError(f"The policy needs at least one of its cameras: {', '.join(self.cameras)}.")
 
+    def understand(self, instruction: str) -> str:
+        """The instruction as the policy takes it: with a reader, the trained one that it means.
+
+        Raises:
+            UnknownInstruction: If it has a reader, and the text means none of its instructions.
+        """
+        if not isinstance(instruction, str):
+            raise RobolitError(f"The instruction must be text, not {instruction!r}.")
+        return self._reader(instruction) if self._reader else instruction
+
     def warm_up(
-        self, absent: Sequence[str] = (), instruction: str = "wait", sizes: Mapping[str, Sequence[int]] | None = None
+        self,
+        absent: Sequence[str] = (),
+        instruction: str | None = None,
+        sizes: Mapping[str, Sequence[int]] | None = None,
     ) -> None:
         """One prediction on black images. The first is slow, and shows what would fail."""
         self.require_cameras_left(absent)
+        if instruction is None:  # Any may come, so a reader is loaded too.
+            instruction = self.config.instructions[0] if self._reader else "wait"
+            with suppress(UnknownInstruction):
+                self.understand(f"now {instruction}")
         images = {
             name: np.zeros((*size, 3), np.uint8) for name, size in {**self.config.image_sizes, **(sizes or {})}.items()
         }
@@ -99,9 +120,7 @@ class TrainedPolicy:
 
     def observe(self, state: Tensor, instructions: list[str], frames: Mapping[str, Frames]) -> Observation:
         """What the host reads, from a normalised (batch, state size) `state` and each camera's bytes."""
-        for instruction in instructions:
-            if not isinstance(instruction, str):
-                raise RobolitError(f"The instruction must be text, not {instruction!r}.")
+        instructions = [self.understand(instruction) for instruction in instructions]
         for camera, given in frames.items():
             for height, width in {frame.shape[-2:] for frame in given if frame is not None}:
                 trained = self.config.image_sizes[camera]
@@ -116,9 +135,13 @@ class TrainedPolicy:
         """Normalised actions for an observation that is already normalised and resized."""
         generators = [None if seed is None else torch.Generator().manual_seed(seed) for seed in seeds]
         noise = torch.stack([torch.randn(self.host.noise_shape, generator=generator) for generator in generators])
+        seen, frame = observation, self.config.hand_frame
+        if frame:
+            seen, guidance = frame.observe(observation), guidance and frame.guided(guidance, observation)
         bf16 = self.checkpoint.training.get("precision") == "bf16" and self.device.type == "cuda"
         with torch.autocast("cuda", torch.bfloat16) if bf16 else nullcontext():
-            actions = self.model.sample(observation, noise.to(self.device), guidance=guidance).float()
+            actions = self.model.sample(seen, noise.to(self.device), guidance=guidance).float()
+        actions = frame.restore(actions, observation) if frame else actions
         if not actions.isfinite().all():
             raise RobolitError("The policy's actions are not finite. Is the state in the units of its dataset?")
         return actions

@@ -55,6 +55,7 @@ class Batches:
     ) -> None:
         self.samples, self.images, self.size, self.seed, self.device = samples, images, size, seed, device
         self.transforms, self.steps = [images.read, *transforms, images.finish] if images else transforms, steps
+        self._recipes = transforms
         rows = images.rows if images else np.arange(len(samples.states))
         self.training_rows, held_out = rows[~samples.is_held_out[rows]], rows[samples.is_held_out[rows]]
         self.held_out_rows = held_out[:: len(held_out) // MAX_HELD_OUT_SAMPLES + 1]
@@ -75,6 +76,14 @@ class Batches:
         """Each sample is the same whichever `part` of the batch it comes in."""
         generator = torch.Generator().manual_seed(seed_for(self.seed, "augment", step))
         return self._batch(self.rows(step)[part], Draw(generator, self.size, part, progress=step / self.steps))
+
+    def numbers(self, step: int) -> Batch:
+        """The step's whole batch without images, to count what its parts hold."""
+        rows = self.rows(step)
+        batch = self.samples.batch(rows, torch.device("cpu"))
+        for transform in self._recipes:
+            batch = transform(batch, BatchSource(self.samples, rows))
+        return batch
 
     def held_out(self, size: int) -> Iterator[Batch]:
         """Frames of the held-out episodes, `size` at a time and never augmented."""

@@ -26,6 +26,7 @@ from robolit.provenance import library_versions
 from robolit.registry import GOALS
 from robolit.storage import differences, digest
 from robolit.training.resolve import Options, checked, data_options, identity, layered, recipe_of, resolve
+from robolit.training.robust import usual_parts
 from robolit.training.start import stage1_of
 
 # Files may move. What they hold is compared instead.
@@ -121,8 +122,9 @@ class Experiment:
         )
         found.findings.require_none()
         assert found.dataset and found.goal
-        options, _ = layered(given, found.dataset)
-        samples = Samples(found.dataset, options["horizon"], options.get("held_out", DataConfig.held_out), found.goal)
+        options, samples = _samples(given, found)
+        if parts := usual_parts(given, recipe_of(given), samples):
+            options, samples = _samples(given := given | parts, found)
         runtime = RuntimeConfig(out=given["out"], device=options.get("device", "auto"))
         config = resolve(given, samples, trains_on_cpu(runtime) and not (options.get("fsdp") and processes > 1))
         stage1 = None
@@ -182,6 +184,15 @@ class Experiment:
             "versions": library_versions(),
         }
         return (self.stored or new) | {"config": to_json(self.config)}
+
+
+def _samples(given: Options, found: ValidatedDataset) -> tuple[Options, Samples]:
+    """The options over their defaults, and the dataset at their horizon."""
+    assert found.dataset
+    options, _ = layered(given, found.dataset)
+    wrist = {name: tuple(options.get(name, ())) for name in ("wrist_cameras", "wrist_mount")}
+    held_out = options.get("held_out", DataConfig.held_out)
+    return options, Samples(found.dataset, options["horizon"], held_out, found.goal, None, **wrist)
 
 
 def _is_still(values: np.ndarray) -> np.ndarray:

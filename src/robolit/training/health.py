@@ -142,11 +142,12 @@ def _goal_check(policy: Policy, batch: Batch, samples: Samples) -> Check:
     """Each sample is told to go where another went. A linear fit to the demonstrations says where its chunk leads."""
     rows = samples.goal_valid.nonzero()[:, 0].numpy()
     rows = rows[:: len(rows) // FITTED_FRAMES + 1]
-    shown = samples.batch(rows, torch.device("cpu"))
+    shown = plain_batch(policy, samples, rows, {})
+    assert shown.pose is not None
     outline = _outline(shown.actions)
-    causes = torch.cat([outline, samples.poses[rows].double(), outline.new_ones(len(rows), 1)], dim=1)
+    causes = torch.cat([outline, shown.pose.cpu().double(), outline.new_ones(len(rows), 1)], dim=1)
     ridge = 1e-5 * len(rows) * torch.eye(causes.shape[1])
-    effect = torch.linalg.solve(causes.T @ causes + ridge, causes.T @ shown.goal.double())[: outline.shape[1]]
+    effect = torch.linalg.solve(causes.T @ causes + ridge, causes.T @ shown.goal.cpu().double())[: outline.shape[1]]
 
     pose = batch.observation.state if batch.pose is None else batch.pose
     noise, goal = fixed_noise(policy, batch), pose + (batch.goal - pose)[partners(len(pose))]

@@ -21,12 +21,14 @@ def _polynomial(gram: Tensor) -> Tensor:
     return result
 
 
-def orthogonalize(matrices: Tensor) -> Tensor:
+def orthogonalize(matrices: Tensor, bf16: bool = False) -> Tensor:
     """Brings the singular values of (matrices, rows, columns) near 1, by Newton-Schulz iteration."""
     if matrices.shape[1] > matrices.shape[2]:
-        return orthogonalize(matrices.mT).mT
+        return orthogonalize(matrices.mT, bf16).mT
     matrices = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-7)
-    if matrices.shape[1] < matrices.shape[2]:  # The same steps, on small square matrices alone.
+    if bf16:
+        matrices = matrices.bfloat16()
+    elif matrices.shape[1] < matrices.shape[2]:  # The same steps on small square matrices, which bf16 would ruin.
         gram = matrices @ matrices.mT
         factor = product = _polynomial(gram)
         for _ in range(ITERATIONS - 1):
@@ -36,11 +38,13 @@ def orthogonalize(matrices: Tensor) -> Tensor:
         return product @ matrices
     for _ in range(ITERATIONS):
         matrices = _polynomial(matrices @ matrices.mT) @ matrices
-    return matrices
+    return matrices.float()
 
 
 class Muon(torch.optim.AdamW):
     """Takes AdamW's arguments. A matrix whose sides are both at least `MIN_SIDE` gets an orthogonalised update."""
+
+    bf16 = False  # whether it orthogonalises in that precision
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -51,7 +55,7 @@ class Muon(torch.optim.AdamW):
                 if parameter.grad is not None and parameter.ndim == 2 and min(parameter.shape) >= MIN_SIDE:
                     by_shape[parameter.shape].append(parameter)
             for shape, matrices in by_shape.items():
-                updates = orthogonalize(torch.stack([self._take_gradient(matrix) for matrix in matrices]))
+                updates = orthogonalize(torch.stack([self._take_gradient(matrix) for matrix in matrices]), self.bf16)
                 for matrix, update in zip(matrices, updates, strict=True):
                     matrix.mul_(1 - group["lr"] * group["weight_decay"])
                     matrix.sub_(update, alpha=group["lr"] * UPDATE_RMS * max(shape) ** 0.5)

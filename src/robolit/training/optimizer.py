@@ -12,7 +12,7 @@ from robolit.training.parallel import sharded_like
 
 
 def build_optimizer(
-    policy: Policy, lr: float, backbone_lr: float, weight_decay: float, muon: bool = False
+    policy: Policy, lr: float, backbone_lr: float, weight_decay: float, muon: bool = False, bf16: bool = False
 ) -> torch.optim.AdamW:
     """For the parameters that learn. The rates are peaks, which `schedule` scales; only matrices decay."""
     backbone = set(policy.host.parameter_roles().backbone)
@@ -21,11 +21,14 @@ def build_optimizer(
         if parameter.requires_grad:
             peak = backbone_lr if parameter in backbone else lr
             groups[peak, weight_decay if parameter.ndim == 2 else 0.0].append((name, parameter))
-    return (Muon if muon else torch.optim.AdamW)(
+    optimizer = (Muon if muon else torch.optim.AdamW)(
         [{"params": named, "peak_lr": peak, "weight_decay": decay} for (peak, decay), named in groups.items()],
         betas=(0.9, 0.95),
         fused=True,
     )
+    if isinstance(optimizer, Muon):
+        optimizer.bf16 = bf16
+    return optimizer
 
 
 def schedule(optimizer: torch.optim.Optimizer, step: int, steps: int, warm_up: float, final: float) -> None:

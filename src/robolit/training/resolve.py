@@ -29,8 +29,6 @@ from robolit.registry import AUGMENTATIONS, GOALS, RECIPES, reference
 from robolit.storage import digest
 from robolit.training.matching import matched_to_lit
 
-STAGE1_SHARE = 0.25
-EXECUTED_SHARE = 0.5  # of a chunk
 # Encoding frames is the slow part on a CPU, and neighbours look alike: past this many, skip some.
 ENCODE_ALL_UP_TO_FRAMES = 20_000
 MIN_ENCODED_FPS = 7
@@ -53,6 +51,9 @@ def checked(options: Options) -> Options:
         given["host"] = reference(host_class(given["host"]))
     if "augmentation" in given and given.get("augment") is (augmentation_of(given["augmentation"]) == NONE):
         raise RobolitError("--augmentation and --augment disagree. Drop --augment or --no-augment.")
+    mount = given.get("wrist_mount")
+    if mount and not (len(mount) == 7 and np.isfinite(mount).all() and 0 < abs(mount[6]) < 180):
+        raise RobolitError("--wrist-mount takes x y z, an axis-angle, and a vertical field of view under 180 degrees.")
     if "tracker" in given:
         require_extra(given["tracker"], given["tracker"])
     return given
@@ -113,6 +114,10 @@ def data_options(given: Options) -> DataOptions:
     return _section(DataOptions, given)
 
 
+def _needs_instructions(chosen: PolicyOptions) -> bool:
+    return chosen.reader != "none" or chosen.host == "cnn"
+
+
 def _policy(chosen: PolicyOptions, size: Size, samples: Samples) -> PolicyConfig:
     dataset, recipe = samples.dataset, recipe_of(vars(chosen))
     if chosen.pose_weight is not None:
@@ -129,7 +134,7 @@ def _policy(chosen: PolicyOptions, size: Size, samples: Samples) -> PolicyConfig
         "recipe": replace(recipe, transforms=tuple(filter(None, fitted))),
         "host_options": to_json(with_changes("host option", size.options, changes)),
         "interface": with_changes("interface size", size.interface, chosen.interface),
-        "execute_steps": chosen.execute_steps or math.ceil(EXECUTED_SHARE * chosen.horizon),
+        "execute_steps": chosen.execute_steps or math.ceil(size.executed_share * chosen.horizon),
     }
     policy = PolicyConfig(
         **vars(chosen) | settled,
@@ -141,7 +146,7 @@ def _policy(chosen: PolicyOptions, size: Size, samples: Samples) -> PolicyConfig
         goal_names=tuple(samples.goal_names),
         goal_range=samples.goal_range,
         origin=dataset.origin,
-        instructions=sorted(set(dataset.instructions)) if dataset.origin else [],
+        instructions=sorted(set(dataset.instructions)) if dataset.origin or _needs_instructions(chosen) else [],
         limits=Limits.of(dataset, samples.units),
     )
     return matched_to_lit(policy) if chosen.match_parameters else policy
@@ -160,9 +165,9 @@ def cached_for(config: TrainConfig, given: Options, samples: Samples, on_cpu: bo
     return config.changed(cache="features" if features else "frames", frame_stride=frame_stride)
 
 
-def _with_stage1(config: TrainConfig) -> TrainConfig:
+def _with_stage1(config: TrainConfig, share: float) -> TrainConfig:
     stages, optim = config.stages, config.optim
-    usual = {"stage1_steps": max(1, round(STAGE1_SHARE * stages.steps)), "stage1_batch_size": stages.batch_size}
+    usual = {"stage1_steps": max(1, round(share * stages.steps)), "stage1_batch_size": stages.batch_size}
     usual |= {"stage1_lr": optim.lr, "stage1_warm_up": optim.warm_up}  # type: ignore[dict-item]
     chosen = vars(stages) | vars(optim) if config.policy.recipe.stage1 else {}
     return config.changed(**{name: value for name, value in usual.items() if chosen.get(name) is None})
@@ -209,7 +214,7 @@ def resolve(given: Options, samples: Samples, on_cpu: bool) -> TrainConfig:
     options, size = layered(given, samples.dataset)
     sections: dict[str, Any] = {name: _section(kind, options) for name, kind in SECTIONS.items()}
     sections["policy"] = _policy(sections["policy"], size, samples)
-    config = _with_stage1(TrainConfig(**sections))
+    config = _with_stage1(TrainConfig(**sections), size.stage1_share)
     if config.policy.lora_rank:
         require_extra("lora", "peft")
         config = config.changed(train_backbone=True, backbone_lr=config.optim.lr)

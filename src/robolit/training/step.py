@@ -33,7 +33,7 @@ def accumulate(
     """Leaves the whole batch's gradient in the parameters, and returns its losses."""
     host, parts = policy.host, layout.parts(batches.size, with_images=batches.images is not None)
     own = parts[accelerator.process_index :: layout.processes]
-    whole = batches.samples.batch(batches.rows(step), torch.device("cpu")) if len(parts) > 1 else None
+    whole = batches.numbers(step) if len(parts) > 1 else None
     losses: dict[str, Tensor] = {}
     for part in own:
         torch.manual_seed(seed)

@@ -92,7 +92,9 @@ class Trainer:
         seed, transforms = seed_for(chosen.seed, stage.number), self.policy.recipe.transforms
         batches = Batches(self.samples, images, stage.batch_size, seed, accelerator.device, transforms, stage.steps)
         model = self.layout.distribute(self.policy, accelerator.device).train()
-        optimizer = build_optimizer(self.policy, stage.lr, optim.backbone_lr, optim.weight_decay, optim.muon)
+        optimizer = build_optimizer(
+            self.policy, stage.lr, optim.backbone_lr, optim.weight_decay, optim.muon, self.layout.bf16
+        )
         if resumed:
             restore_optimizer(optimizer, resumed.tensors(OPTIMIZER))
         learning = [parameter for parameter in self.policy.parameters() if parameter.requires_grad]
@@ -188,6 +190,7 @@ class Trainer:
 
     def _write(self, stage: int, step: int, weights: dict[str, Tensor], optimizer: dict[str, Tensor]) -> None:
         self._require_finite(step, **{"sum_of_the_weights": sum(tensor.sum().item() for tensor in weights.values())})
+        imitators: Any = (self.config.data.augmentation, *self.config.policy.recipe.transforms)
         training = {
             "run": self.run_id,
             "family": self.family,
@@ -197,7 +200,7 @@ class Trainer:
             "seed": self.config.stages.seed,
             "augment": self.config.data.augment,
             "augmentation": self.config.data.augmentation.name,
-            "seen_axes": list(self.config.data.augmentation.imitates),
+            "seen_axes": list(dict.fromkeys(axis for part in imitators for axis in part.imitates)),
             "dataset": self.samples.dataset.fingerprint,
             "held_out_episodes": self.samples.held_out_indices,
         } | ({"precision": "bf16"} if self.layout.bf16 else {})

@@ -1,4 +1,4 @@
-"""The public steps in a row: collect, train five policies at one budget, evaluate, inspect and compare."""
+"""The public steps in a row: collect, train seven policies, evaluate, inspect and compare."""
 
 import math
 from dataclasses import dataclass
@@ -14,15 +14,17 @@ from robolit.progress import note
 from robolit.storage import claim
 from robolit.workflows.jobs import LANE_BYTES, TABLETOP_SIMULATORS, Step, run_chains
 
-# By name: the recipe, and whether it is augmented. In the report's order.
+# By name: the host, the recipe and the augmentation. In the report's order.
 POLICIES = {
-    "baseline": ("baseline", False),
-    "lit": ("lit", False),
-    "baseline+augment": ("baseline", True),
-    "lit+augment": ("lit", True),
-    "blind": ("blind", False),
+    "baseline": ("compact", "baseline", "none"),
+    "lit": ("compact", "lit", "none"),
+    "baseline+augment": ("compact", "baseline", "mild"),
+    "lit+augment": ("compact", "lit", "mild"),
+    "baseline+strong": ("cnn", "baseline", "strong"),
+    "lit-robust+strong": ("cnn", "lit-robust", "strong"),
+    "blind": ("compact", "blind", "none"),
 }
-SLOWEST_FIRST = ("lit+augment", "lit", "baseline", "baseline+augment", "blind")
+SLOWEST_FIRST = ("lit+augment", "lit", "baseline", "baseline+augment", "lit-robust+strong", "baseline+strong", "blind")
 DEMONSTRATIONS_PER_TRIAL = 10  # So that --episodes shrinks the evaluation too.
 
 
@@ -36,14 +38,14 @@ class DemoResult:
 
 
 def _chain(name: str, out: Path, seed: int, steps: int | None, episodes: int) -> list[Step]:
-    (recipe, augment), run = POLICIES[name], out / "runs" / name
-    training = {"data": out / "data", "recipe": recipe, "augment": augment, "size": "small", "seed": seed}
+    (host, recipe, augmentation), run = POLICIES[name], out / "runs" / name
+    training = {"data": out / "data", "host": host, "recipe": recipe, "augmentation": augmentation, "size": "small"}
     trials = math.ceil(episodes / DEMONSTRATIONS_PER_TRIAL)  # on each axis
     evaluation: dict[str, Any] = {"benchmark": "tabletop", "episodes": max(1, trials // len(TASKS))}
     evaluation |= {"task_ids": tuple(range(trials))} if trials < len(TASKS) else {}
     evaluation |= {"seed": seed, "videos": 1, "workers": TABLETOP_SIMULATORS, "out": out / "results" / name}
     return [
-        Step("train", training | ({"steps": steps} if steps else {}) | {"out": run}),
+        Step("train", training | {"seed": seed} | ({"steps": steps} if steps else {}) | {"out": run}),
         Step("eval", evaluation, [run]),
     ]
 

@@ -21,7 +21,8 @@ from robolit.options import check_types, shard_of
 from robolit.progress import note
 from robolit.storage import LOCK, read_json
 from robolit.training.experiment import Experiment
-from robolit.training.resolve import family
+from robolit.training.resolve import checked, family, recipe_of
+from robolit.training.robust import usual_host
 from robolit.workflows.eval_plan import check_evaluation
 from robolit.workflows.jobs import LANE_BYTES, TABLETOP_SIMULATORS, run_chains
 from robolit.workflows.study_config import SET_BY_THE_STUDY, StudyConfig
@@ -61,6 +62,9 @@ def _parts(chosen: Any, usual: Any) -> dict[str, Any]:
 
 def _entries(data: Sources, out: Path, config: StudyConfig, training: dict[str, Any]) -> list[Entry]:
     """Seed by seed, so that a study that is cut short still compares every recipe."""
+    named = (recipe_of(checked({"recipe": _parts(chosen, None)["recipe"]})) for chosen in config.recipes)
+    if "host" not in training and "cnn" in map(usual_host, named):  # A study has one host.
+        training = training | {"host": "cnn"}
     if config.match_parameters and host_class(training.get("host", PolicyOptions.host)).grows:
         training = training | {"match_parameters": True}
     training |= {"episodes": config.train_episodes} if config.train_episodes else {}
@@ -97,7 +101,9 @@ def _run(todo: list[Entry], entries: list[Entry], config: StudyConfig) -> None:
     training, simulator_bytes = todo[0].experiment.config, find_benchmark(todo[0].evaluation["benchmark"]).worker_bytes
     is_light = simulator_bytes < WORKER_BYTES
     gpus = _gpus() if training.runtime.device != "cpu" else []
-    on_cores = default_workers(LANE_BYTES + WORKER_BYTES * (not is_light)) if training.policy.host == "compact" else 1
+    on_cores = (
+        default_workers(LANE_BYTES + WORKER_BYTES * (not is_light)) if training.policy.host in ("cnn", "compact") else 1
+    )
     lanes = min(config.jobs or len(gpus) or on_cores, len(todo))
     simulators = max(1, min(available_cores(), default_workers()) // lanes)
     workers = config.workers or max(simulators, TABLETOP_SIMULATORS * is_light)

@@ -29,7 +29,7 @@ class StudyConfig:
     train_episodes: str | None = None
     """Train only on these episodes, such as 0-39,45."""
     match_parameters: bool = True
-    """On compact, give the recipes without latents a wider expert, so that as many parameters learn as with lit."""
+    """On cnn and compact, widen the expert of a recipe without latents until as many parameters learn as with lit."""
     benchmark: Part = None
     """Any benchmark of `robolit eval`. Default: tabletop for a dataset from it, else libero-shifts."""
     suites: tuple[str, ...] = ()
@@ -55,7 +55,7 @@ class StudyConfig:
     shard: str | None = None
     """i/n, with i from 0: do only one of n parts of the policies. Shards may share --out."""
     jobs: Count | None = None
-    """Policies in progress at once. Default: one for each GPU or, with compact, as many as cores and memory allow."""
+    """Policies in progress at once. Default: one for each GPU or, with cnn or compact, as cores and memory allow."""
     workers: Count | None = None
     """Simulator processes for each of those."""
 

@@ -17,9 +17,10 @@ from robolit.config import RuntimeConfig, TrainConfig
 from robolit.data.frame_cache import check_space
 from robolit.data.validation import Sources
 from robolit.errors import RobolitError, require_at_least
-from robolit.hosts import TrainableHost
+from robolit.hosts import TrainableHost, host_class
 from robolit.method import Policy
 from robolit.policy.checkpoint import Checkpoint
+from robolit.policy.instructions import sentence_model_files
 from robolit.policy.run import MANIFEST, Run, find_checkpoint
 from robolit.progress import note, send_to
 from robolit.storage import cache_root, claim, require_space, write_json
@@ -112,6 +113,8 @@ def _require_room(config: TrainConfig, policy: Policy, images: Images | None) ->
         return
     policy.enter(2, config.stages.train_backbone)
     weights = sum(tensor.nbytes for tensor in policy.state_dict().values())
+    if config.policy.reader != "none":  # This also downloads it, before any time is spent.
+        weights += sum(file.stat().st_size for file in sentence_model_files(config.policy.reader))
     optimizer = 2 * sum(parameter.nbytes for parameter in policy.parameters() if parameter.requires_grad)
     held = min(runtime.keep + 1 - min(len(run.saved_steps()), runtime.keep), left // runtime.save_every + 1)
     needs = {run.folder: held * (weights + optimizer) + weights * bool(config.policy.recipe.stage1)}
@@ -145,6 +148,8 @@ def _train(experiment: Experiment) -> TrainResult:
     if not main:
         send_to(lambda event: None)
     has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    if device.type == "cpu" and host_class(config.policy.host).bf16_on_cpu:
+        has_bf16 = torch.cpu._is_avx512_bf16_supported()
     layout = ParallelConfig.of(config, accelerator.num_processes, has_bf16)
     for stage in config.schedule():
         layout.parts(stage.batch_size, with_images=stage.number == 2 and recipe.stage2.images)

@@ -22,6 +22,7 @@ from robolit.evaluation.contract import CLEAN
 from robolit.evaluation.results import EPISODES, FORMAT_VERSION, MANIFEST
 from robolit.options import check_types
 from robolit.policy.trained import TrainedPolicy, load
+from robolit.progress import note
 from robolit.provenance import library_versions
 from robolit.storage import append_line, claim, read_json, read_lines, write_json, write_lines
 from robolit.text import spelling
@@ -83,6 +84,8 @@ class _Session:
         sizes = {name: features[name][:2] for name in policy.cameras if name in features}
         for task in self.config.tasks:
             policy.warm_up(self.config.absent, task, sizes)
+            if (understood := policy.understand(task)) != task:
+                note(f"{task!r} is understood as {understood!r}.")
         start = time.monotonic()
         policy.warm_up(self.config.absent, self.config.tasks[0], sizes)
         self.pause = max(self.pause, 1.2 * (time.monotonic() - start) * bool(self.arm.period))

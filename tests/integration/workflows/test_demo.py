@@ -26,7 +26,7 @@ from robolit.seeds import seed_for
 from robolit.storage import read_json
 
 DEMO = [sys.executable, "-m", "robolit", "demo", "--steps", "8", "--episodes", "3", "--json"]
-POLICIES = ["baseline", "lit", "baseline+augment", "lit+augment", "blind"]
+POLICIES = ["baseline", "lit", "baseline+augment", "lit+augment", "baseline+strong", "lit-robust+strong", "blind"]
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +42,7 @@ def demo(tmp_path_factory):
     return out, json.loads(second.stdout), second.stderr
 
 
-def test_it_resumes_and_ends_in_a_report_of_five_policies_at_one_budget(demo):
+def test_it_resumes_and_ends_in_a_report_of_seven_policies(demo):
     out, document, log = demo
     assert "already holds these demonstrations" in log and "Going on from step 8 of 8" in log
     assert [policy["name"] for policy in document["policies"]] == POLICIES
@@ -59,7 +59,7 @@ def test_the_printed_commands_are_the_steps_that_it_took(demo, capfd):
     commands = [shlex.split(line)[2:] for line in demo[2].splitlines() if line.startswith("$ robolit ")]
     assert (
         sorted(words[0] for words in commands)
-        == ["compare"] * 2 + ["data"] + ["eval"] * 5 + ["inspect"] + ["train"] * 5
+        == ["compare"] * 2 + ["data"] + ["eval"] * 7 + ["inspect"] + ["train"] * 7
     )
     # Each folder refuses any other work than its own.
     assert [main(words) for words in commands] == [0] * len(commands), capfd.readouterr().err

@@ -26,7 +26,7 @@ from robolit.testing import tiny_config, tiny_policy
 from tests.conftest import QUICK
 from tests.integration.hosts.upstream import POLICIES
 
-FOUNDATION = [host for host in HOSTS.ours if host != "compact"]
+FOUNDATION = [host for host in HOSTS.ours if host not in ("cnn", "compact")]
 
 
 @pytest.fixture(scope="module", params=HOSTS.ours)
@@ -86,7 +86,7 @@ def weights(run, step=None):
     return load_file(find_checkpoint(run, step).folder / "model.safetensors")
 
 
-@pytest.mark.parametrize("host", HOSTS.ours)
+@pytest.mark.parametrize("host", ["compact", *FOUNDATION])
 def test_lora_alone_changes_the_backbone_and_only_in_stage_2(host, toy, tmp_path):
     run = robolit.train(toy, tmp_path, host=host, lora_rank=2, **QUICK).run
     first, last, model = weights(run, 2), weights(run), robolit.load(run).model

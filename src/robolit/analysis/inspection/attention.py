@@ -10,6 +10,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from robolit.method import Features, Observation, Policy, Source
+from robolit.method.spatial_softmax import SpatialSoftmaxInterface
 
 SOFTMAXES = (torch.softmax, Tensor.softmax, functional.softmax)
 
@@ -50,9 +51,22 @@ class Recorder(TorchFunctionMode):
         return result
 
 
+def _heat(scores: Tensor) -> Tensor:
+    """(batch, rows, columns): the mean of the queries' heatmaps."""
+    return scores.flatten(2).softmax(dim=-1).view_as(scores).mean(dim=1)
+
+
 def _latents_to_patches(policy: Policy, features: Features) -> list[Tensor]:
     """For each layer, (batch, latents, patches)."""
     assert policy.interface
+    if isinstance(policy.interface, SpatialSoftmaxInterface):  # Every latent is made from all of the heatmaps.
+        joined = (names.split("+") for names in features.grids)
+        heat = [
+            torch.cat([_heat(policy.interface.scores(features, name)) for name in names], dim=2).flatten(1)
+            for names in joined
+        ]
+        visible = torch.cat(heat, dim=1) * features.layers[-1].visual.mask
+        return [visible[:, None].expand(-1, x.shape[1], -1) for x in policy.interface(features)]
     recorder, found = Recorder(), []
     with ExitStack() as stack:
         for block in policy.interface.blocks:
@@ -63,13 +77,8 @@ def _latents_to_patches(policy: Policy, features: Features) -> list[Tensor]:
     return [x.mean(dim=1) if x.ndim == 4 else x.unflatten(1, (count, -1)).mean(dim=2) for x in found]
 
 
-def _by_camera(patches: Tensor, features: Features) -> dict[str, Tensor]:
-    maps: dict[str, Tensor] = {}
-    parts = patches.split([rows * columns for rows, columns in features.grids.values()], dim=1)
-    for (names, grid), part in zip(features.grids.items(), parts, strict=True):
-        # A world model lays its cameras side by side.
-        maps |= dict(zip(names.split("+"), part.unflatten(1, grid).chunk(names.count("+") + 1, dim=2), strict=True))
-    return maps
+def _shares(attention: Tensor, features: Features) -> dict[str, Tensor]:
+    return features.by_camera(attention / attention.sum(dim=1, keepdim=True).clamp(min=1e-30))
 
 
 @torch.no_grad()
@@ -94,9 +103,17 @@ def sample_with_attention(policy: Policy, observation: Observation, noise: Tenso
     chunk = host.sample(conditioning, noise)
     if features.grids:
         host.sample(conditioning, noise, watch)
-    if not steps:
-        return chunk, {}
-    onward, total = _latents_to_patches(policy, features) if latents else [], torch.zeros(())
+    onward, total = _latents_to_patches(policy, features) if latents and features.grids else [], torch.zeros(())
+    if not steps:  # An expert without attention over its tokens takes every latent alike, and may attend to patches.
+        with Recorder() as whole:
+            host.sample(conditioning, noise)
+        direct = [
+            x.mean(dim=1)
+            for x in whole.weights
+            if x.ndim == 3 and x.shape[2] == features.layers[-1].visual.mask.shape[1]
+        ]
+        found = [x.mean(dim=1) for x in onward] + direct
+        return chunk, _shares(torch.stack(found).sum(dim=0), features) if found and features.grids else {}
     sources = [source for source in policy.stage.expert_sees if source not in host.attended_apart]
     for index, layer in enumerate(features.layers):
         weights = torch.stack([step[index] for step in steps]).mean(dim=0)
@@ -105,7 +122,7 @@ def sample_with_attention(policy: Policy, observation: Observation, noise: Tenso
             own, weights = weights[:, :count], weights[:, count:]
             if source is not Source.SEMANTIC:
                 total = total + (own if source is Source.VISUAL else (own[:, None] @ onward[index])[:, 0])
-    return chunk, _by_camera(total / total.sum(dim=1, keepdim=True).clamp(min=1e-30), features)
+    return chunk, _shares(total, features)
 
 
 def distance(one: dict[str, Tensor], other: dict[str, Tensor]) -> Tensor:

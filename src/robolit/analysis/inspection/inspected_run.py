@@ -25,7 +25,7 @@ def samples_for(checkpoint: Checkpoint, run: Run, data: Sources, options: dict[s
     policy, manifest = checkpoint.config, run.manifest()
     stored = vars(stored_config(manifest, trusted).data) if manifest else {}
     chosen = stored | options | {"cameras": policy.cameras}
-    if not policy.goal_names:  # The goal is the state, however it was found to be.
+    if not policy.goal_names and not policy.recipe.transforms:  # The goal is the state, however it was found to be.
         reading = ("cameras", "state", "action", "instruction", "episodes", "exclude_episodes")
         chosen = {name: value for name, value in chosen.items() if name in reading} | {"goal": "joints"}
     found = validate_dataset(data, data_options(chosen), lambda _: policy.horizon, policy.recipe.stage2.images)

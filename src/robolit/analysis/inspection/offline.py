@@ -72,7 +72,7 @@ def _counterfactuals(
     known = list(dict.fromkeys(subject.samples.dataset.instructions))
     others = dict.fromkeys(known, other) if other else dict(zip(known, known[1:] + known[:1], strict=True))
     names = [CLEAN, *edits.harmless(subject.cameras), *[INSTRUCTION] * bool(other or known[1:])]
-    demonstrated = subject.samples.batch(rows, torch.device("cpu")).actions
+    demonstrated = subject.batch(rows, {}).actions.cpu()
     unit, shown = health.unrelated(demonstrated), slice(0, 1)
     for name in names:
         chunks, maps = _respond(subject, _batches(subject, rows, frames, name), others if name == INSTRUCTION else {})
@@ -96,6 +96,9 @@ def _goals(subject: InspectedRun, rows: np.ndarray, frames: dict[str, Tensor]) -
     config, policy, decoded = subject.checkpoint.config, subject.policy, []
     for batch in _batches(subject, rows, frames, CLEAN):
         decoded.append(policy.decode_goal(*policy.condition(batch.observation, None)[1:]).cpu())
+    if (frame := config.hand_frame) and (hand := subject.samples.hand):
+        ahead = (frame.positions(goal, hand, rows) for goal in (subject.batch(rows, {}).goal, torch.cat(decoded)))
+        return Film(frames, list("xyz"), hand.position[rows], *ahead)
     restore = (config.goal_range or config.state_range).restore
     values = (subject.samples.poses[rows], subject.samples.goals[rows], torch.cat(decoded))
     names = list(config.goal_names or config.state_names)

@@ -1,5 +1,6 @@
 """What the goal is made of, in every frame of a dataset."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +25,10 @@ class Goal:
     """Its names, and its values of shape (frames, channels). None: the state, as it is."""
     units: list[str] | None = None
     """Those that the state's joints can be in, if the goal has settled them. `Limits.of` takes them."""
+    poses: Callable[[], list[Pose]] = list
+    """Gives each arm's pose, where the goal is made of poses."""
+    grippers: Channels | None = None
+    """The channels that join those poses."""
 
 
 def _grippers(dataset: Dataset, options: DataOptions, taken: set[str]) -> Channels:
@@ -49,6 +54,13 @@ def _is_the_state(dataset: Dataset, stored: list[StoredPose], grippers: Channels
     return smooth and sorted(names) == sorted(dataset.state_names)
 
 
+def _the_state(dataset: Dataset, options: DataOptions) -> Goal:
+    def poses() -> list[Pose]:
+        return [pose.decode(options) for pose in stored_poses(dataset, options)]
+
+    return Goal("the state, which is the end effector's pose", poses=poses, grippers=_grippers(dataset, options, set()))
+
+
 def _channels(pose: Pose) -> Channels:
     names, turn = rotations.continuous(pose.rotation) if pose.rotation is not None else ([], pose.position[:, :0])
     return Channels([f"{pose.arm}_{name}".lstrip("_") for name in (*"xyz", *names)], np.hstack([pose.position, turn]))
@@ -70,7 +82,7 @@ def find_goal(dataset: Dataset, options: DataOptions, findings: Findings) -> Goa
         )
     told, units = told or bool(options.units), []
     if dataset.origin and not told:
-        return Goal("the state, which is the end effector's pose")
+        return _the_state(dataset, options)
 
     if options.urdf:
         poses, units = poses_from_joints(dataset, options.urdf, options, findings)
@@ -85,10 +97,16 @@ def find_goal(dataset: Dataset, options: DataOptions, findings: Findings) -> Goa
             dataset.require_finite("The pose", pose.channels.values)
         grippers = _grippers(dataset, options, {name for pose in stored for name in pose.channels.names})
         if not told and _is_the_state(dataset, stored, grippers):
-            return Goal("the state, which is the end effector's pose")
+            return _the_state(dataset, options)
         poses = [pose.decode(options) for pose in stored]
     dataset.require_finite("The gripper", grippers.values)
     parts = [*map(_channels, poses), grippers]
     joined = Channels([name for part in parts for name in part.names], np.hstack([part.values for part in parts]))
     gripper = ", ".join(grippers.names) or "no gripper (name one with --gripper)"
-    return Goal(f"the pose of {' and of '.join(pose.source for pose in poses)}; and {gripper}", joined, units)
+    return Goal(
+        f"the pose of {' and of '.join(pose.source for pose in poses)}; and {gripper}",
+        joined,
+        units,
+        poses.copy,
+        grippers,
+    )

@@ -49,6 +49,10 @@ class Pose:
     position: np.ndarray
     rotation: Rotation | None
     source: str  # in words
+    # Unless it was computed: the dataset's numbers for it, (frames, channels), and how they give the rotation.
+    stored: np.ndarray | None = None
+    form: str = ""
+    degrees: bool = False
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,7 @@ class StoredPose:
         """Reads the rotation in the form and the units that the names or `options` give, or asks for them."""
         names, (position, turn) = ", ".join(self.channels.names), np.hsplit(self.channels.values, [3])
         if not turn.shape[1]:
-            return Pose(self.arm, position, None, f"the position {names}")
+            return Pose(self.arm, position, None, f"the position {names}", position)
         form = options.rotation or self.form or ("6d" if turn.shape[1] == 6 else None)
         if form is None:
             forms = "quat-xyzw or quat-wxyz" if turn.shape[1] == 4 else "axis-angle or euler-xyz (or other axes)"
@@ -89,7 +93,8 @@ class StoredPose:
             )
         units = f" in {options.units or 'radians'}" * rotations.has_angles(form)
         rotation = rotations.decode(turn, form, degrees=options.units == "degrees")
-        return Pose(self.arm, position, rotation, f"{self.selector or names}, with the rotation as {form}{units}")
+        source = f"{self.selector or names}, with the rotation as {form}{units}"
+        return Pose(self.arm, position, rotation, source, self.channels.values, form, options.units == "degrees")
 
 
 def select(dataset: Dataset, selector: str) -> Channels:

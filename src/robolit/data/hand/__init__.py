@@ -1,0 +1,1 @@
+"""The hand's own frame, and the camera that rides on it."""

@@ -1,0 +1,50 @@
+"""The recipe `lit-robust`, and the datasets on which it is the default. docs/robust.md describes its parts."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from robolit.data.hand.frame import HandFrame
+from robolit.data.hand.wrist_views import WristViews
+from robolit.data.samples import Samples
+from robolit.errors import RobolitError
+from robolit.method import RECIPES, LossTerm, Recipe
+from robolit.method.losses import POSE, goal_huber_error, pointing_error
+
+LIT_ROBUST = replace(
+    RECIPES["lit"],
+    name="lit-robust",
+    stage2=replace(
+        RECIPES["lit"].stage2, losses=(LossTerm(POSE, goal_huber_error), LossTerm("pointing", pointing_error, 0.1))
+    ),
+    transforms=(WristViews(), HandFrame()),
+    interface="spatial-softmax",
+)
+# Whoever gives one of these has a design in mind, and gets the host and the recipe that it was documented with.
+DESIGN_OPTIONS = {
+    *("host", "recipe", "size", "backbone", "host_options", "interface", "show_language", "match_parameters"),
+    *("lora_rank", "train_backbone", "preset", "start_from", "from_stage1", "cache", "fsdp"),
+}
+
+
+def usual_host(recipe: Recipe) -> str:
+    """The host that a recipe was made for."""
+    return "cnn" if recipe.interface == "spatial-softmax" else "compact"
+
+
+def suits(samples: Samples) -> bool:
+    """Whether the robot is of the kind on which `lit-robust` is measured to win.
+
+    That is one arm with a wrist camera and a gripper, whose state holds its pose and whose actions are moves.
+    """
+    with suppress(RobolitError):  # A dry run may lack the videos.
+        hand = samples.hand
+        return bool(hand and hand.channels and hand.moves and hand.reaching.any() and samples.wrist_cameras)
+    return False
+
+
+def usual_parts(given: dict[str, Any], recipe: Recipe, samples: Samples) -> dict[str, Any]:
+    """The host and the recipe, as options, where the user has left them open. `recipe` is the one that they name."""
+    if not given.keys() & DESIGN_OPTIONS and suits(samples):
+        return {"host": usual_host(LIT_ROBUST), "recipe": LIT_ROBUST.name}
+    return {"host": usual_host(recipe)} if "host" not in given and usual_host(recipe) != "compact" else {}
