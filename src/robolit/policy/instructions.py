@@ -58,7 +58,8 @@ class SentenceModel:
         from transformers import AutoModel, AutoTokenizer
 
         with loading(self._source):
-            return AutoTokenizer.from_pretrained(self._source), from_pretrained(AutoModel, self._source).eval()
+            tokenizer = AutoTokenizer.from_pretrained(self._source, trust_remote_code=False)
+            return tokenizer, from_pretrained(AutoModel, self._source, trust_remote_code=False).eval()
 
     @torch.no_grad()
     def __call__(self, phrases: Sequence[str]) -> Tensor:

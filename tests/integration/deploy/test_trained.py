@@ -74,8 +74,8 @@ def edit_description(change):
         (lambda folder: (folder / "host/language/tokenizer.json").unlink(), "tokenizer.json is missing or changed"),
         (lambda folder: truncate(next(folder.glob("policy_pre*.safetensors"))), "normalizer.* missing or changed"),
         (lambda folder: shutil.rmtree(folder.parent), "has no checkpoint"),
-        (edit_description(lambda stored: stored["policy"].update(recipe="baseline")), "does not belong"),
-        (edit_description(lambda stored: stored.update(format_version=2)), "format 2.*Upgrade"),
+        (edit_description(lambda stored: stored["policy"]["recipe"].update(name="baseline")), "does not belong"),
+        (edit_description(lambda stored: stored.update(format_version=3)), "format 3.*Upgrade"),
     ],
 )
 def test_a_damaged_checkpoint_is_an_error_never_random_weights(toy_run, tmp_path, damage, message):

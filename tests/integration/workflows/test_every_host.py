@@ -69,7 +69,7 @@ def test_it_is_loaded_and_rolled_out(run, worker, libero_assets):
 def test_lerobot_gets_the_same_actions_through_the_plugin(run):
     register_third_party_plugins()
     folder, ours = find_checkpoint(run).folder, robolit.load(run)
-    theirs = get_policy_class("lit").from_pretrained(folder)
+    theirs = get_policy_class("lit").from_pretrained(folder, limit_scale=np.inf)
     before, after = make_pre_post_processors(theirs.config, folder)
     images = {
         camera: np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype="uint8") for camera in ours.cameras
