@@ -1,8 +1,20 @@
 """How a dataset is to be read: options of `robolit train` and `robolit data check`. Imports nothing heavy."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
+
+
+def _as_text(episodes: Any) -> Any:
+    if isinstance(episodes, str):
+        return episodes
+    return ",".join(map(str, episodes)) if isinstance(episodes, Iterable) else str(episodes)
+
+
+Episodes = Annotated[str, BeforeValidator(_as_text)]  # In Python or in a file, a number or a list of them will do.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,9 +29,9 @@ class DataOptions:
     """The same for the action. Default: action, or else all action.*."""
     instruction: str | None = None
     """For the episodes that have none."""
-    episodes: str | None = None
+    episodes: Episodes | None = None
     """Use only these episodes, such as 0-39,45."""
-    exclude_episodes: str | None = None
+    exclude_episodes: Episodes | None = None
     """Leave these episodes out. They are not read, so they may be damaged."""
     goal: Any = "pose"
     """Where the robot is one horizon later: pose, of its end effector; joints, its whole state; or

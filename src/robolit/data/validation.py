@@ -24,7 +24,7 @@ from robolit.data.motion_checks import check_motion
 from robolit.data.selection import selected
 from robolit.errors import RobolitError, require_at_least
 from robolit.hub import COMPACT_LANGUAGE, COMPACT_MAX_TOKENS
-from robolit.options import as_words, check_types, listed
+from robolit.options import as_words, converted, hints, listed
 from robolit.registry import GOALS
 
 type Sources = str | Path | Sequence[str | Path]
@@ -141,7 +141,7 @@ def check(data: Sources, *, horizon: int | None = None, **options: Any) -> dict[
     require_at_least(1, horizon=horizon)
     if (horizon or 0) > MAX_HORIZON:
         raise RobolitError(f"--horizon may be at most {MAX_HORIZON}, not {horizon}.")
-    check_types(chosen := DataOptions(**options))
+    chosen = DataOptions(**converted(options, hints(DataOptions)))
     found = validate_dataset(data, chosen, lambda dataset: horizon or max(1, round(dataset.fps)), with_images=True)
     if found.dataset:
         _check_instructions(found.dataset, found.findings)

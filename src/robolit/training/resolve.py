@@ -40,9 +40,6 @@ def checked(options: Options) -> Options:
     """The options in their types. Our parts stay names; others are looked up, so that a run stores what they are."""
     if not isinstance(options.get("augment"), bool | None):
         raise RobolitError("augment is True or False. To say how, pass a name or a function as augmentation.")
-    for name in ("episodes", "exclude_episodes"):  # From Python they may be numbers.
-        if not isinstance(numbers := options.get(name), str | None):
-            options = options | {name: ",".join(map(str, np.ravel(numbers)))}
     given = converted(options, OPTION_TYPES)
     for name, registry in (("recipe", RECIPES), ("augmentation", AUGMENTATIONS), ("goal", GOALS)):
         if name in given and not registry.is_ours(given[name]):

@@ -67,7 +67,7 @@ def _entries(data: Sources, out: Path, config: StudyConfig, training: dict[str, 
         training = training | {"host": "cnn"}
     if config.match_parameters and host_class(training.get("host", PolicyOptions.host)).grows:
         training = training | {"match_parameters": True}
-    training |= {"episodes": config.train_episodes} if config.train_episodes else {}
+    training |= {"episodes": config.train_episodes} if config.train_episodes is not None else {}
     usual, recipes = training.get("augmentation") or ("mild" if config.augment else "none"), dict[str, Entry]()
     for chosen in config.recipes:
         options = training | _parts(chosen, usual)

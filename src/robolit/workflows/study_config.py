@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from annotated_types import Ge, Le
 
 from robolit.config import Count, Part, Whole
+from robolit.data.config import Episodes
 
 # Options of training that a study sets, and what its user may have meant.
 SET_BY_THE_STUDY = {"recipe": "recipes", "seed": "first_seed", "from_stage1": "stage1_steps"}
@@ -26,7 +27,7 @@ class StudyConfig:
     """How many times each recipe is trained."""
     first_seed: Whole = 0
     """The first of those seeds."""
-    train_episodes: str | None = None
+    train_episodes: Episodes | None = None
     """Train only on these episodes, such as 0-39,45."""
     match_parameters: bool = True
     """On cnn and compact, widen the expert of a recipe without latents until as many parameters learn as with lit."""

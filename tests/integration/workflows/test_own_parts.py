@@ -177,7 +177,7 @@ def test_a_goal_of_ones_own_is_trained_on_and_inspected(toy, tmp_path):
 def test_only_the_chosen_episodes_are_read(toy, tmp_path):
     data = shutil.copytree(toy, tmp_path / "data")
     edit_table(data, lambda x: x.assign(action=x["action"] * np.where(x["episode_index"] == 1, np.nan, 1)))
-    found = robolit.check(data, episodes="0-2, 5", exclude_episodes="1", horizon=4)
+    found = robolit.check(data, episodes="0-2, 5", exclude_episodes=1, horizon=4)
     assert found["trainable"] and found["frames"] == sum(LENGTHS[x] for x in (0, 2, 5)) and not found["warnings"]
     run = robolit.train(data, tmp_path / "run", episodes=[0, 2, 5], **QUICK).run
     assert set(robolit.load(run).checkpoint.training["held_out_episodes"]) < {0, 2, 5}
