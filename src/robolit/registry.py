@@ -130,6 +130,7 @@ BENCHMARKS = Registry(
     "benchmark",
     {
         "tabletop": "robolit.benchmarks.tabletop.benchmark:Tabletop",
+        "so101": "robolit.benchmarks.so101.benchmark:So101",
         "libero": "robolit.benchmarks.libero.stock:Libero",
         "libero-shifts": "robolit.benchmarks.libero.shifts:LiberoShifts",
         "libero-plus": "robolit.benchmarks.libero.plus:LiberoPlus",

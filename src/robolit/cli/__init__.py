@@ -10,7 +10,7 @@ from robolit.progress import note
 COMMANDS = {
     "demo": ("demo", "See a policy fail when the scene changes, and what LIT and augmentation do about it."),
     "data check": ("check", "Say what a dataset holds, and whether it can be trained on."),
-    "data collect": ("collect", "Record scripted demonstrations on the built-in tabletop."),
+    "data collect": ("collect", "Record scripted demonstrations on the tabletop, or with a simulated SO-101."),
     "data replay": ("replay", "Replay LIBERO's demonstrations into a LeRobot dataset."),
     "train": ("train", "Train a policy, or resume its training."),
     "eval": ("evaluate", "Measure a policy's success in a simulator."),

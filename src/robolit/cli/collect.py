@@ -5,21 +5,22 @@ from pathlib import Path
 
 import robolit
 from robolit.cli.common import Json, parse, report
-from robolit.evaluation.config import TABLETOP_DEMONSTRATIONS
 
 
 @dataclass
 class Options:
-    """Record scripted demonstrations on the tabletop as a LeRobot dataset."""
+    """Record scripted demonstrations on a built-in benchmark as a LeRobot dataset."""
 
     out: Path
     """The new dataset's folder. Giving the same options again resumes."""
-    episodes: int = TABLETOP_DEMONSTRATIONS
-    """Over all nine tasks."""
+    benchmark: str = "tabletop"
+    """tabletop or so101."""
+    episodes: int | None = None
+    """Over all of its tasks. Default: 360 on the tabletop, and 50 on so101."""
     seed: int = 0
     """Seeds the scenes and the demonstrator."""
-    size: int = 98
-    """The images' height and width."""
+    size: int | None = None
+    """The images' width. Default: 98 on the tabletop, and 128 on so101."""
     workers: int | None = None
     """Simulator processes. Default: one for each core and 1 GB of free memory, up to 8."""
     json: Json = False

@@ -45,7 +45,7 @@ class DataOptions:
     units: Literal["radians", "degrees", "normalized"] | None = None
     """Of the pose's angles, or of the joints. normalized is LeRobot's -100 to 100. Default: what the numbers show."""
     urdf: Path | None = None
-    """Compute the pose from the joints, with this robot's kinematics."""
+    """Compute the pose from the joints, with this robot's kinematics. Those of the SO-100 and SO-101 are built in."""
     calibration: tuple[Path, ...] = ()
     """LeRobot's calibration file of each arm, in the state's order."""
     joints: dict[str, Any] = field(default_factory=dict)

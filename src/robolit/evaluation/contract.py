@@ -40,6 +40,11 @@ class Robot:
     action_names: tuple[str, ...]
     kind: str = "robot"  # a recorded dataset's robot_type
     camera_aliases: dict[str, str] = field(default_factory=dict)  # from what other datasets call them
+    aspect: float = 1.0  # of its images: their width over their height
+
+    def frame_size(self, width: int) -> tuple[int, int]:
+        """The height and width of images that are `width` pixels wide. Video codecs need both to be even."""
+        return 2 * round(width / self.aspect / 2), width
 
     def require_fit(self, policy: EvalPolicy) -> None:
         """Refuses a policy that was trained for other states or actions, or at another rate."""
@@ -146,7 +151,7 @@ class Benchmark(ABC):
     renderings: tuple[str, ...] = ("default",)
     # Where neither the options nor the policy say otherwise. `configured` sets both.
     render: str = "default"
-    size: int = 128  # the images' height and width, in pixels
+    size: int = 128  # the images' width, in pixels
     options: tuple[str, ...] = ()  # those of SPECIAL_OPTIONS that it takes
     worker_bytes: int = 3 * 10**9  # the memory that a simulation needs
     shifted: str | None = None  # the benchmark that adds shifts to this one, which a study prefers
@@ -224,6 +229,10 @@ class Benchmark(ABC):
     def with_goal_of(self, episode: Episode, other: Episode) -> Episode | None:
         """For `robolit inspect`: the first's scene with the other's goal, or None if there is no such thing."""
         return None
+
+    def hand_positions(self, states: np.ndarray) -> np.ndarray:
+        """For `robolit inspect`: the hand's (steps, 3) positions in metres, from (steps, state size) states."""
+        return states[:, :3]
 
     def notes(self, axes: Sequence[str]) -> list[str]:
         """What a report must say under scores on these axes."""

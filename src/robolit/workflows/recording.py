@@ -40,7 +40,7 @@ class Player(Protocol):
 
 @dataclass(frozen=True)
 class Part:
-    """One task's demonstrations. They become a dataset of their own, which is the unit of resuming."""
+    """Demonstrations of one task. They become a dataset of their own, which is the unit of resuming."""
 
     task: str
     player: Callable[[], Player]  # called in a worker
@@ -57,7 +57,10 @@ class _Recorder:
         from robolit.data.lerobot.writer import DatasetWriter
 
         names = (robot.state_names, robot.action_names)
-        self.writer, self.player = DatasetWriter(root, robot.fps, robot.kind, robot.cameras, size, *names), player()
+        self.writer, self.player = (
+            DatasetWriter(root, robot.fps, robot.kind, robot.cameras, robot.frame_size(size), *names),
+            player(),
+        )
 
 
 def _open(*arguments: Any) -> None:
@@ -121,8 +124,11 @@ def record(
     with claim(staging, "source.json", source), WorkerPool(min(workers or default_workers(), len(parts))) as pool:
         try:
             _record_parts(placed, robot, source["size"], pool)
-            dropped = {task: names for root in placed for task, names in read_json(root / DROPPED).items()}
-            kept = {root: len(part.takes) - len(dropped[part.task]) for root, part in placed.items()}
+            dropped, kept = dict[str, list[str]](), {}
+            for root, part in placed.items():
+                failed = read_json(root / DROPPED)[part.task]
+                dropped.setdefault(part.task, []).extend(failed)
+                kept[root] = len(part.takes) - len(failed)
             if not any(kept.values()):
                 raise RobolitError("No demonstration ended in success, so there is no dataset.")
             with pool.borrow() as worker:

@@ -43,7 +43,7 @@ def roll_out(policy: TrainedPolicy, scenes: int) -> list[dict[str, Any]]:
         with pool.borrow() as worker:
             start = worker.call(sim_worker.begin, benchmark, episode, seed, cameras)
             look: sim_worker.Look | None = start
-            path = [start[1][:3]]
+            path = [start[1]]
             while look and len(path) <= episode.max_steps:
                 frames = {name: torch.from_numpy(look[0][key]).permute(2, 0, 1)[None] for name, key in sources.items()}
                 images = {
@@ -53,9 +53,10 @@ def roll_out(policy: TrainedPolicy, scenes: int) -> list[dict[str, Any]]:
                     chunk = policy.predict(images, look[1], episode.instruction, seed_for(seed, len(path)))
                 actions = chunk[: min(scored.execute_steps, episode.max_steps + 1 - len(path))]
                 states, look = worker.call(sim_worker.act, actions, cameras)
-                path += [state[:3] for state in states]
+                path += states
         advance()
-        outcome = {"success": look is None if judged else None, "path": np.array(path, float).round(4).tolist()}
+        places = benchmark.hand_positions(np.array(path, float)).round(4).tolist()
+        outcome = {"success": look is None if judged else None, "path": places}
         return {"scene": scene, "edit": edit, "instruction": episode.instruction} | outcome
 
     names = [CLEAN, *edits.harmless(policy.cameras), *[INSTRUCTION] * (len(tasks) > 1)]

@@ -111,7 +111,7 @@ def test_shifted_starts_and_layouts_lie_outside_all_that_is_demonstrated():
 
 def test_rays_draw_things_where_a_pinhole_camera_sees_them_with_their_shadows():
     world = World(TASKS[0], {"red block": np.array([0.1, -0.12, 0])}, np.array([-0.2, 0.3, 0.3, 0]))
-    image = raycast.draw(world.model, world.data, "front", 200, {}).astype(int)
+    image = raycast.draw(world.model, world.data, "front", (200, 200), {}).astype(int)
     camera = world.data.camera("front")
     right, up, back = camera.xmat.reshape(3, 3).T @ (world.position("red block") - camera.xpos)
     expected = 99.5 + 100 * np.array([up, -right]) / back / np.tan(np.radians(20))
@@ -119,7 +119,7 @@ def test_rays_draw_things_where_a_pinhole_camera_sees_them_with_their_shadows():
 
     world.model.light_castshadow[:] = False
     mujoco.mj_forward(world.model, world.data)
-    darkened = raycast.draw(world.model, world.data, "front", 200, {}) - image
+    darkened = raycast.draw(world.model, world.data, "front", (200, 200), {}) - image
     assert darkened.min() == 0 and 20 < (darkened[..., 0] > 30).sum() < 2000
 
 

@@ -122,7 +122,7 @@ def test_another_goal_keeps_the_scene_and_points_land_where_they_are_drawn():
     simulation.reset(first, 3)
     world = simulation.world
     assert np.array_equal(renamed, simulation.images(["front"])["front"])
-    view, rays = world.data.camera("front"), raycast._pixel_rays(40.0, 4)
+    view, rays = world.data.camera("front"), raycast._pixel_rays(40.0, 4, 4)
     points = view.xpos + (view.xmat.reshape(3, 3) @ rays).T
     np.testing.assert_allclose(
         4 * in_front_camera(points) - 0.5, [(x, y) for y in range(4) for x in range(4)], atol=1e-6

@@ -14,7 +14,7 @@ from robolit.data.config import DataOptions
 from robolit.data.findings import Findings
 from robolit.data.goals import rotations
 from robolit.data.goals.finding import find_goal
-from robolit.data.goals.kinematics import poses_from_joints
+from robolit.data.goals.kinematics import Arm, poses_from_joints
 from robolit.data.lerobot.dataset import Channels, open_dataset
 
 FORMS = {
@@ -130,7 +130,7 @@ def test_kinematics_agree_with_mujoco(holding, test_data, urdf, joints, channels
     angles = np.random.default_rng(0).uniform(-2, 2, (len(channels), FRAMES, len(joints)))
     stored = np.hstack(np.degrees(angles) if units == "degrees" else angles).astype("float32")
     dataset = holding([name for arm in channels for name in arm], stored)
-    poses, _ = poses_from_joints(dataset, urdf, DataOptions(units=units), Findings())
+    poses, _ = poses_from_joints(dataset, Arm.read(urdf), DataOptions(units=units), Findings())
     for pose, own in zip(poses, angles, strict=True):
         np.testing.assert_allclose(as_numbers(pose), list(in_mujoco(urdf, joints, own, tip)), atol=1e-5)
 

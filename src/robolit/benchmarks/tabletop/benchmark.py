@@ -9,6 +9,7 @@ import numpy as np
 from robolit.benchmarks.shifts import LEVELS, level_of
 from robolit.benchmarks.tabletop import tasks
 from robolit.benchmarks.tabletop.shifts import make_episode
+from robolit.evaluation.config import TABLETOP_DEMONSTRATIONS
 from robolit.evaluation.contract import AXES, CLEAN, Benchmark, Episode, Simulation
 from robolit.seeds import seed_for
 
@@ -27,6 +28,8 @@ class Tabletop(Benchmark):
     render = tasks.RENDER
     renderings = (tasks.RENDER,)
     worker_bytes = 10**9
+    version = tasks.VERSION
+    demonstrations = TABLETOP_DEMONSTRATIONS  # that `collect` records by default
 
     def protocol(self) -> dict[str, Any]:
         """Also says that each episode builds its scene anew."""
@@ -34,7 +37,7 @@ class Tabletop(Benchmark):
 
     def simulator(self) -> dict[str, Any]:
         """MuJoCo's version and the tabletop's."""
-        return {"mujoco": version("mujoco"), "tabletop": tasks.VERSION}
+        return {"mujoco": version("mujoco"), "tabletop": self.version}
 
     def episode(self, task_id: int, task: str, axis: str, index: int, seed: int) -> Episode:
         """With a shift that depends on the seed and the episode's key alone."""

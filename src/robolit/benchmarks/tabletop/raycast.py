@@ -14,11 +14,13 @@ SHININESS = 16
 
 
 @cache
-def _pixel_rays(fovy: float, size: int) -> np.ndarray:
+def _pixel_rays(fovy: float, height: int, width: int) -> np.ndarray:
     """(3, pixels) unit vectors in the camera's frame, which looks along -z with y up."""
-    across = np.tan(np.radians(fovy) / 2) * ((2 * np.arange(size) + 1) / size - 1)
-    right, up = np.meshgrid(across, -across)
-    return _unit(np.stack([right.ravel(), up.ravel(), -np.ones(size * size)]))
+    across, down = (
+        np.tan(np.radians(fovy) / 2) * ((2 * np.arange(x) + 1) / height - x / height) for x in (width, height)
+    )
+    right, up = np.meshgrid(across, -down)
+    return _unit(np.stack([right.ravel(), up.ravel(), -np.ones(height * width)]))
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:
@@ -50,10 +52,12 @@ def _normals(model: mujoco.MjModel, data: mujoco.MjData, geom: int, points: np.n
     return rotation @ _unit(local)
 
 
-def draw(model: mujoco.MjModel, data: mujoco.MjData, camera: str, size: int, paints: dict[str, Paint]) -> np.ndarray:
-    """(size, size, 3) bytes, under the model's one lamp. `paints` replace the colours of the geoms that they name."""
+def draw(
+    model: mujoco.MjModel, data: mujoco.MjData, camera: str, size: tuple[int, int], paints: dict[str, Paint]
+) -> np.ndarray:
+    """(*size, 3) bytes, under the model's one lamp. `paints` replace the colours of the geoms that they name."""
     view, lamp = data.camera(camera), model.light(0)
-    rays = view.xmat.reshape(3, 3) @ _pixel_rays(float(model.camera(camera).fovy[0]), size)
+    rays = view.xmat.reshape(3, 3) @ _pixel_rays(float(model.camera(camera).fovy[0]), *size)
     geoms, distances = _cast(model, data, view.xpos, rays, VISIBLE)
     rays = rays.astype(np.float32)
     points = view.xpos.astype(np.float32)[:, None] + rays * distances
@@ -74,4 +78,4 @@ def draw(model: mujoco.MjModel, data: mujoco.MjData, camera: str, size: int, pai
     ambient, diffuse, specular = (x.astype(np.float32)[:, None] for x in (lamp.ambient, lamp.diffuse, lamp.specular))
     # Ambient light comes more from above, so that faces in the shade differ too.
     pixels = colours * (ambient * (0.85 + 0.15 * normals[2]) + diffuse * lit) + specular * highlight
-    return np.rint(255 * pixels.clip(0, 1)).astype(np.uint8).T.reshape(size, size, 3).copy()
+    return np.rint(255 * pixels.clip(0, 1)).astype(np.uint8).T.reshape(*size, 3).copy()

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from robolit.benchmarks.shifts import COMMON_DRAWS, LEVELS, Shift, draw_shift
+from robolit.benchmarks.shifts import COMMON_DRAWS, LEVELS, Draw, Shift, draw_shift
 from robolit.benchmarks.tabletop import tasks
 from robolit.benchmarks.tabletop.textures import PATTERNS, USUAL_PAINT
 from robolit.evaluation.contract import CLEAN, Episode
@@ -34,7 +34,7 @@ def _layout(strength: float, random: np.random.Generator) -> Shift:
     return {"metres": 0.01 + 0.05 * strength, "distractors": int(np.ceil(LEVELS * strength))}
 
 
-_DRAW = COMMON_DRAWS | {"background": _background, "robot": _robot, "layout": _layout}
+DRAWS = COMMON_DRAWS | {"background": _background, "robot": _robot, "layout": _layout}
 
 
 def clean_episode(task: tasks.Task, index: int = 0) -> Episode:
@@ -42,7 +42,9 @@ def clean_episode(task: tasks.Task, index: int = 0) -> Episode:
     return Episode(tasks.NAME, task.name, CLEAN, index, task.instruction, tasks.MAX_STEPS, scene=tasks.NAME)
 
 
-def make_episode(task: tasks.Task, axis: str, index: int, level: int, random: np.random.Generator) -> Episode:
+def make_episode(
+    task: tasks.Task, axis: str, index: int, level: int, random: np.random.Generator, draws: dict[str, Draw] = DRAWS
+) -> Episode:
     """An episode whose shift, of a level from 1 to 5, is drawn from `random`."""
     episode = replace(clean_episode(task, index), axis=axis)
     if axis == CLEAN:
@@ -50,4 +52,4 @@ def make_episode(task: tasks.Task, axis: str, index: int, level: int, random: np
     if axis == "language":
         instruction = tasks.WORDING.reword(task.instruction, level, random)
         return replace(episode, instruction=instruction, details={"difficulty": level})
-    return replace(episode, details={"difficulty": level, "shift": draw_shift(_DRAW[axis], level, random)})
+    return replace(episode, details={"difficulty": level, "shift": draw_shift(draws[axis], level, random)})

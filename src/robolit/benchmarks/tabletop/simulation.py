@@ -1,6 +1,7 @@
 """An episode on the tabletop, with its shift applied."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import mujoco
@@ -9,6 +10,7 @@ import numpy as np
 from robolit.benchmarks.corruptions import corrupt
 from robolit.benchmarks.shifts import move_camera, relight
 from robolit.benchmarks.tabletop import raycast, tasks
+from robolit.benchmarks.tabletop.demonstrator import Demonstrator
 from robolit.benchmarks.tabletop.layout import draw_layout, draw_start
 from robolit.benchmarks.tabletop.textures import USUAL_PAINT, Paint
 from robolit.benchmarks.tabletop.world import World
@@ -28,19 +30,28 @@ def in_front_camera(points: np.ndarray) -> np.ndarray:
 
 
 class TabletopSimulation:
-    """The tabletop's `Simulation`, drawn at `size` pixels square."""
+    """The tabletop's `Simulation`, drawn at `size` pixels square. A subclass puts another robot at the table."""
+
+    robot = tasks.ROBOT
+    world: Any
 
     def __init__(self, size: int) -> None:
         self.size = size
 
+    def _world(self, episode: Episode, shifts: dict[str, Any], random: np.random.Generator) -> Any:
+        task, start = tasks.TASKS[episode.task], draw_start(random, **shifts["robot"])
+        return World(task, draw_layout(task, random, **shifts["layout"]), start)
+
+    def demonstrator(self, random: np.random.Generator) -> Callable[[], np.ndarray]:
+        """A scripted operator for the episode that has just been reset. Each call gives its next action."""
+        return partial(Demonstrator(random).act, self.world)
+
     def reset(self, episode: Episode, seed: int) -> None:
         """Draws the layout and the start from the seed, and applies the episode's shift."""
         shifts: dict[str, Any] = {axis: {} for axis in AXES} | {episode.axis: episode.details.get("shift", {})}
-        task, random = tasks.TASKS[episode.task], np.random.default_rng(seed)
-        start = draw_start(random, **shifts["robot"])
-        self.world = world = World(task, draw_layout(task, random, **shifts["layout"]), start)
+        self.world = world = self._world(episode, shifts, np.random.default_rng(seed))
         if shifts["camera"]:
-            move_camera(world.model.camera("front"), CENTRE, shifts["camera"])
+            move_camera(world.model.camera(self.robot.cameras[0]), CENTRE, shifts["camera"])
         if shifts["light"]:
             relight(world.model, CENTRE, shifts["light"])
         mujoco.mj_forward(world.model, world.data)
@@ -58,19 +69,19 @@ class TabletopSimulation:
         return self.world.state()
 
     def _draw(self, camera: str, size: int) -> np.ndarray:
-        image = raycast.draw(self.world.model, self.world.data, camera, size, self._paints)
+        image = raycast.draw(self.world.model, self.world.data, camera, self.robot.frame_size(size), self._paints)
         if not self._noise:
             return image
-        random = np.random.default_rng([self._seed, self._steps, tasks.CAMERAS.index(camera)])
+        random = np.random.default_rng([self._seed, self._steps, self.robot.cameras.index(camera)])
         return corrupt(image, random=random, **self._noise)
 
     def images(self, cameras: Iterable[str]) -> dict[str, np.ndarray]:
-        """By camera, RGB bytes of shape (size, size, 3)."""
+        """By camera, RGB bytes of shape (height, size, 3)."""
         return {camera: self._draw(camera, self.size) for camera in cameras}
 
     def video_frame(self) -> np.ndarray:
-        """The front camera's image, large enough to watch."""
-        return self._draw("front", max(self.size, FILM_SIZE))
+        """The fixed camera's image, large enough to watch."""
+        return self._draw(self.robot.cameras[0], max(self.size, FILM_SIZE))
 
     def close(self) -> None:
         """There is nothing to free."""

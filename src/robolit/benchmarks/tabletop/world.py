@@ -4,7 +4,7 @@ import mujoco
 import numpy as np
 
 from robolit.benchmarks.tabletop.layout import Layout
-from robolit.benchmarks.tabletop.tasks import FPS, PLATE_RADIUS, PLATES, THINGS, Task
+from robolit.benchmarks.tabletop.tasks import FPS, PLATE_RADIUS, PLATES, THINGS, Task, Thing
 
 SUBSTEPS = 25
 FULL_STEP = np.array([0.04, 0.04, 0.04, 0.25])  # what an action of 1 asks for: metres, and radians of yaw
@@ -66,8 +66,9 @@ SCENE = """
 """
 
 
-def _body(name: str, pose: np.ndarray) -> str:
-    thing, (x, y, yaw) = THINGS[name], pose
+def body(name: str, thing: Thing, pose: np.ndarray) -> str:
+    """A thing as MuJoCo's XML, standing on the table at an x, a y and a yaw. Plates are fixed there."""
+    x, y, yaw = pose
     size, colour = (" ".join(map(str, numbers)) for numbers in (thing.size, thing.colour))
     return (
         f'<body name="{name}" pos="{x} {y} {thing.size[-1]}" euler="0 0 {yaw}">{"<freejoint/>" * (name not in PLATES)}'
@@ -75,11 +76,25 @@ def _body(name: str, pose: np.ndarray) -> str:
     )
 
 
+def _touching(model: mujoco.MjModel, data: mujoco.MjData, name: str) -> set[str]:
+    pairs = data.contact.geom
+    return {model.geom(other).name for other in pairs[pairs[:, ::-1] == model.geom(name).id]}
+
+
+def is_placed(model: mujoco.MjModel, data: mujoco.MjData, task: Task, radius: float) -> bool:
+    """Whether the task's object rests on its plate, within `radius` metres of the middle, and no finger touches it."""
+    offset, touching = data.body(task.item).xpos - data.body(task.plate).xpos, _touching(model, data, task.item)
+    at_rest = np.linalg.norm(data.body(task.item).cvel[3:]) < 0.05
+    return bool(
+        np.hypot(*offset[:2]) < radius and task.plate in touching and at_rest and not touching & {"left", "right"}
+    )
+
+
 class World:
     """One episode's model and state. It compiles in milliseconds, so no episode inherits anything."""
 
     def __init__(self, task: Task, layout: Layout, start: np.ndarray) -> None:
-        things = "".join(_body(name, pose) for name, pose in layout.items())
+        things = "".join(body(name, THINGS[name], pose) for name, pose in layout.items())
         scene = SCENE.format(timestep=1 / FPS / SUBSTEPS, travel=FINGER_TRAVEL, things=things)
         self.task, self.model = task, mujoco.MjModel.from_xml_string(scene)
         self.data = mujoco.MjData(self.model)
@@ -96,8 +111,7 @@ class World:
 
     def touching(self) -> set[str]:
         """The names of what the task's object touches."""
-        item, pairs = self.model.geom(self.task.item).id, self.data.contact.geom
-        return {self.model.geom(other).name for other in pairs[pairs[:, ::-1] == item]}
+        return _touching(self.model, self.data, self.task.item)
 
     def step(self, action: np.ndarray) -> None:
         """Moves by a share of FULL_STEP, each from -1 to 1. A positive fifth number closes the fingers."""
@@ -113,8 +127,4 @@ class World:
 
     def succeeded(self) -> bool:
         """The object rests on the plate, its centre within the rim, and the fingers have let go."""
-        offset = self.position(self.task.item) - self.position(self.task.plate)
-        at_rest = np.linalg.norm(self.data.body(self.task.item).cvel[3:]) < 0.05
-        touching = self.touching()
-        let_go = not touching & {"left", "right"}
-        return bool(np.hypot(*offset[:2]) < PLATE_RADIUS and self.task.plate in touching and let_go and at_rest)
+        return is_placed(self.model, self.data, self.task, PLATE_RADIUS)

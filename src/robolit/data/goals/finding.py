@@ -8,7 +8,7 @@ import numpy as np
 from robolit.data.config import DataOptions
 from robolit.data.findings import Findings
 from robolit.data.goals import rotations
-from robolit.data.goals.kinematics import poses_from_joints
+from robolit.data.goals.kinematics import Arm, poses_from_joints
 from robolit.data.goals.poses import Pose, StoredPose, select, stored_poses
 from robolit.data.lerobot.dataset import Channels, Dataset
 from robolit.data.units import GRIPPER, is_rate, joint_columns, joint_units
@@ -76,16 +76,19 @@ def find_goal(dataset: Dataset, options: DataOptions, findings: Findings) -> Goa
         units = joint_units(dataset, joint_columns(dataset.state_names), options.units)
         ask = " (say which with --units, so that a robot in the other is refused)" * (len(units) > 1)
         return Goal("the whole state" + f"; its joints' units are {' or '.join(units)}{ask}" * bool(units), units=units)
-    if (options.urdf and (options.pose or options.rotation)) or (of_a_urdf and not options.urdf):
+    arm = None if options.urdf or options.pose or options.rotation else Arm.built_in(dataset)
+    if arm and not of_a_urdf and stored_poses(dataset, options):
+        arm = None
+    if (options.urdf and (options.pose or options.rotation)) or (of_a_urdf and not (options.urdf or arm)):
         raise RobolitError(
             "--calibration, --joints, --locked and --tip go with --urdf; --pose and --rotation go without it."
         )
     told, units = told or bool(options.units), []
-    if dataset.origin and not told:
+    if dataset.origin and not (told or arm):
         return _the_state(dataset, options)
 
-    if options.urdf:
-        poses, units = poses_from_joints(dataset, options.urdf, options, findings)
+    if arm := Arm.read(options.urdf) if options.urdf else arm:
+        poses, units = poses_from_joints(dataset, arm, options, findings)
         grippers = _grippers(dataset, options, set())
     else:
         if not (stored := stored_poses(dataset, options)):

@@ -1,10 +1,11 @@
-"""End-effector poses from joints and a URDF."""
+"""End-effector poses from joints, by a URDF or by kinematics that are built in."""
 
 import io
 import re
 from collections import defaultdict
 from itertools import takewhile
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 from xml.etree import ElementTree
 
@@ -14,6 +15,7 @@ from scipy.spatial.transform import Rotation
 
 from robolit.data.config import DataOptions
 from robolit.data.findings import Findings
+from robolit.data.goals import so101
 from robolit.data.goals.poses import Pose
 from robolit.data.lerobot.dataset import Dataset
 from robolit.data.motion import parked
@@ -22,23 +24,48 @@ from robolit.errors import RobolitError, require_extra, unknown
 from robolit.storage import read_json
 
 PAST_A_LIMIT = np.radians(30)
+SO_ARM = re.compile(r"so_?(10|follower)")  # in a dataset's robot type
 
 
 class Arm:
-    """A URDF's joints, by the link that each one carries."""
+    """A robot's joints, as yourdfpy describes them, by the link that each one carries. Messages call it `path`."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: str | Path, joints: list[Any]) -> None:
+        self.path, self.carrier = path, {joint.child: joint for joint in joints}
+        self.moving = {joint.name: joint for joint in joints if joint.type != "fixed"}
+
+    @classmethod
+    def read(cls, path: Path) -> "Arm":
+        """From a URDF file. Its meshes are not needed."""
         require_extra("urdf", "yourdfpy")
         from yourdfpy import URDF
 
-        self.path, text = path, Path(path).expanduser().read_bytes()
+        text = Path(path).expanduser().read_bytes()
         try:
             ElementTree.fromstring(text)  # yourdfpy would make what it could of a file that is cut short.
-            robot = URDF.load(io.BytesIO(text), load_meshes=False, build_scene_graph=False).robot
+            return cls(path, URDF.load(io.BytesIO(text), load_meshes=False, build_scene_graph=False).robot.joints)
         except (ElementTree.ParseError, KeyError, ValueError, AttributeError, TypeError) as error:
             raise RobolitError(f"{path} is not a whole URDF file: {error}.") from None
-        self.carrier: dict[str, Any] = {joint.child: joint for joint in robot.joints}
-        self.moving: dict[str, Any] = {joint.name: joint for joint in robot.joints if joint.type != "fixed"}
+
+    @classmethod
+    def built_in(cls, dataset: Dataset) -> "Arm | None":
+        """The SO-101, if the dataset is of one or two of those, or of SO-100s, under LeRobot's present calibration."""
+        # Channels from before that calibration do not end in .pos, and have their zeros elsewhere.
+        named = all(any(channel.endswith(f"{name}.pos") for channel in dataset.state_names) for name in so101.JOINTS)
+        return cls.so101() if named and SO_ARM.search(dataset.robot) else None
+
+    @classmethod
+    def so101(cls) -> "Arm":
+        """Its tip is the link `fingertip`."""
+        joints, before = [], "base"
+        for name, (place, angles, (lower, upper)) in (so101.JOINTS | {"fingertip": so101.TIP}).items():
+            origin = np.eye(4)
+            origin[:3] = np.column_stack([Rotation.from_euler("xyz", angles).as_matrix(), place])
+            kind, limit = "revolute" if lower < upper else "fixed", SimpleNamespace(lower=lower, upper=upper)
+            links = {"parent": before, "child": name}
+            joints.append(SimpleNamespace(name=name, type=kind, origin=origin, axis=np.eye(3)[2], limit=limit, **links))
+            before = before if name == "gripper" else name
+        return cls("the SO-101", joints)
 
     def chain(self, tip: str) -> list[Any]:
         """From the base to the link `tip`."""
@@ -159,7 +186,7 @@ def _radians_per_unit(path: Path, joint: str, dataset: Dataset, column: int, fin
         if any(span % x for x in seen):
             raise RobolitError(f"{other}, and others. Pass the calibration that this arm had then.")
         findings.warnings.append(f"{other}, which is used instead. Is that this arm's calibration?")
-    if motor.drive_mode and not re.search(r"so_?(10|follower)", dataset.robot):
+    if motor.drive_mode and not SO_ARM.search(dataset.robot):
         raise RobolitError(f"{path} reverses {joint}, and what that means depends on its motor. Record in degrees.")
     return (-1 if motor.drive_mode else 1) * span / 200 * 2 * np.pi / TICKS_PER_TURN
 
@@ -180,10 +207,10 @@ def _locked(arm: Arm, given: tuple[str, ...], recorded: set[str]) -> dict[str, f
 
 
 def poses_from_joints(
-    dataset: Dataset, urdf: Path, options: DataOptions, findings: Findings
+    dataset: Dataset, arm: Arm, options: DataOptions, findings: Findings
 ) -> tuple[list[Pose], list[str]]:
     """The pose of each arm's tip in the frame of the URDF's root, and the units that its joints were read in."""
-    arm, poses = Arm(urdf), []
+    urdf, poses = arm.path, []
     matched = _match(dataset, arm, options.joints)
     tips = {prefix: options.tip or arm.tips(list(joints)) for prefix, joints in matched.items()}
     turning = {

@@ -30,7 +30,7 @@ class DatasetWriter:
         fps: The control rate, in Hz.
         robot: The robot's type.
         cameras: Their names.
-        size: The side of their square frames, in pixels.
+        size: The height and width of their frames, in pixels.
         state_names: The name of each channel of the state.
         action_names: The same for the action.
     """
@@ -41,7 +41,7 @@ class DatasetWriter:
         fps: int,
         robot: str,
         cameras: Sequence[str],
-        size: int,
+        size: tuple[int, int],
         state_names: Sequence[str],
         action_names: Sequence[str],
     ) -> None:
@@ -49,7 +49,7 @@ class DatasetWriter:
         features = {
             f"observation.images.{camera}": {
                 "dtype": "video",
-                "shape": (size, size, 3),
+                "shape": (*size, 3),
                 "names": ["height", "width", "channels"],
             }
             for camera in cameras
@@ -78,7 +78,7 @@ class DatasetWriter:
 
         Args:
             instruction: Its task, in words.
-            images: For each step, each camera's (size, size, 3) RGB bytes.
+            images: For each step, each camera's (height, width, 3) RGB bytes.
             states: (steps, state size), each before its action.
             actions: (steps, action size).
         """
