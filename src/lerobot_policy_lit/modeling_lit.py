@@ -11,7 +11,6 @@ from lerobot.policies.pretrained import PreTrainedPolicy
 from lerobot.policies.rtc.modeling_rtc import RTCProcessor
 from torch import Tensor
 
-import robolit
 from lerobot_policy_lit.configuration_lit import LitConfig, refuse_training
 from lerobot_policy_lit.launch import consent, require_fitting_launch
 from robolit.deploy.safety import Guard
@@ -19,6 +18,8 @@ from robolit.errors import RobolitError
 from robolit.hub import folder_or_download
 from robolit.method import Guidance, Observation
 from robolit.policy.lerobot_files import IMAGES, STATE
+from robolit.policy.run import find_checkpoint
+from robolit.policy.trained import TrainedPolicy
 from robolit.progress import note
 
 
@@ -37,7 +38,7 @@ class LitPolicy(PreTrainedPolicy):
         config.pretrained_path = sources[-1]
         trusted, scale = consent(config, map(Path, folders.values()))
         try:
-            self._trained = robolit.load(folders[sources[-1]], device=config.device, trust_code=trusted)
+            self._trained = TrainedPolicy(find_checkpoint(folders[sources[-1]]), config.device, trusted)
         except RobolitError as error:
             raise RobolitError(str(error).replace("--trust-code", "--policy.trust_code=true")) from None
         self._guard = Guard.of(self._trained, scale)
@@ -66,6 +67,7 @@ class LitPolicy(PreTrainedPolicy):
         self._action_queue: deque[Tensor] = deque()
         self._sent: np.ndarray | None = None
         self._admitted = False
+        self._blend, self._steps = self._trained.blender(), 0
 
     def supports_rtc(self) -> bool:
         """Real-time chunking guides the flow's sampling."""
@@ -133,7 +135,10 @@ class LitPolicy(PreTrainedPolicy):
         """The next normalised action (batch, action size), limited against the last one and the present state."""
         state = self._state(batch)
         if not self._action_queue:
-            self._action_queue.extend(self._sample(batch)[:, : self.config.n_action_steps].unbind(1))
+            chunk = self._sample(batch)
+            chunk = torch.from_numpy(self._blend(chunk.cpu().numpy(), self._steps)).to(chunk)
+            self._action_queue.extend(chunk[:, : self.config.n_action_steps].unbind(1))
+        self._steps += 1
         wanted = self._action_queue.popleft()
         self._sent = self._guard.action(self._in_units(wanted), state, self._sent)
         return self._normalized(self._sent, wanted)

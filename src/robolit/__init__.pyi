@@ -3,7 +3,7 @@ from .data.validation import check as check
 from .deploy.publish import push as push
 from .deploy.server import serve as serve
 from .errors import RobolitError as RobolitError
-from .policy.trained import load as load
+from .policy.loading import load as load
 from .workflows.collect import collect as collect
 from .workflows.demo import demo as demo
 from .workflows.evaluate import evaluate as evaluate

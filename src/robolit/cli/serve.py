@@ -13,7 +13,9 @@ class Options:
     """Serve a policy over openpi's WebSocket protocol, until Ctrl-C."""
 
     run: tyro.conf.Positional[str]
-    """A run, a checkpoint's folder, or a Hub id."""
+    """A run, a checkpoint's folder of ours or of LeRobot's, or a Hub id."""
+    data: tuple[str, ...] = ()
+    """For a LeRobot checkpoint, the datasets that it was trained on. They give its rate and its limits."""
     bind: str = "127.0.0.1"
     """The address to listen on. Any but loopback needs a token in ROBOLIT_TOKEN."""
     port: int = 8000

@@ -22,7 +22,7 @@ class Options(TrialConfig):
     """
 
     runs: tyro.conf.Positional[list[str]]
-    """Two or more runs, checkpoint folders or Hub ids."""
+    """Two or more runs, checkpoint folders of ours or of LeRobot's, or Hub ids."""
     json: Json = False
 
 

@@ -12,6 +12,8 @@ class TrialConfig:
     """The results folder. The same command resumes it."""
     tasks: tuple[str, ...]
     """The instructions, each in quotes."""
+    data: tuple[str, ...] = ()
+    """For a LeRobot checkpoint, the datasets that it was trained on. They give its rate and its limits."""
     conditions: tuple[str, ...] = ("as-trained", "lighting", "camera", "distractors")
     """The ways in which you will set the scene. Any names will do."""
     episodes: int = 5

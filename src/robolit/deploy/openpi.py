@@ -2,7 +2,7 @@
 
 import re
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgpack
@@ -11,7 +11,8 @@ import numpy as np
 from robolit.errors import RobolitError, unknown
 from robolit.policy.protocol import Query
 
-KEYS = ("images", "state", "prompt", "seed")
+KEYS = ("images", "state", "prompt", "seed", "step")
+STATE_PARTS = ("joint_position", "gripper_position")  # as openpi's DROID client sends the state
 FLAT_KEY = re.compile(r"observation[/.](?:images[/.])?(.+)")
 MAX_ITEMS = 4096  # in a list or a map; arrays travel as bytes
 MAX_TEXT = 2000  # characters of a prompt or a name
@@ -60,8 +61,25 @@ def _channels_last(camera: str, image: Any) -> np.ndarray:
     return np.moveaxis(image, 0, 2) if image.ndim == 3 and image.shape[0] == 3 != image.shape[2] else image
 
 
-def read_query(message: bytes | str, rename: Mapping[str, str], prompt: str | None) -> Query:
-    """Takes `images` and `state`, or flat keys such as `observation/state` and `observation/wrist`."""
+def _unpadded(image: np.ndarray, size: Sequence[int]) -> np.ndarray:
+    """Without the black bars that openpi's clients put around an image of this size's proportions."""
+    if image.ndim != 3 or not image.size:
+        return image
+    ratio = max(trained / given for trained, given in zip(size, image.shape, strict=False))
+    height, width = (round(trained / ratio - 0.499) for trained in size)  # They round down.
+    top, left = (image.shape[0] - height) // 2, (image.shape[1] - width) // 2
+    inside = image[top : top + height, left : left + width]
+    return inside if np.count_nonzero(inside) == np.count_nonzero(image) else image
+
+
+def read_query(
+    message: bytes | str, rename: Mapping[str, str], prompt: str | None, cameras: Mapping[str, Sequence[int]]
+) -> Query:
+    """Takes `images` and `state`, or flat keys such as `observation/state` and `observation/wrist`.
+
+    Of the images, those of the policy's `cameras` are kept, which are given with their heights and widths. The query's
+    `step` is -1 if the message has none.
+    """
     document = unpack(message)
     if not isinstance(document.setdefault("images", {}), dict):
         raise RobolitError("images must map each camera's name to its image.")
@@ -76,14 +94,23 @@ def read_query(message: bytes | str, rename: Mapping[str, str], prompt: str | No
     named = {rename.get(name, name): value for name, value in parts}
     if len(named) < len(parts):
         raise RobolitError("The message gives the state, or one camera's image, twice.")
+    if "state" not in named and all(part in named for part in STATE_PARTS):
+        named["state"] = [number for part in STATE_PARTS for number in np.ravel(named[part])[:MAX_ITEMS].tolist()]
     if "state" not in named:
         raise RobolitError("The message has no state.")
     if (instruction := document.get("prompt", prompt)) is None:
         raise RobolitError("The message has no prompt. Send one, or serve with --prompt.")
     require_short("The prompt", instruction)
-    seed, state = document.get("seed"), named.pop("state")
-    if seed is not None and (type(seed) is not int or seed < 0):
-        raise RobolitError(f"The seed must be a whole number from 0, not {reprlib.repr(seed)}.")
+    for key in ("seed", "step"):
+        if (number := document.get(key)) is not None and (type(number) is not int or number < 0):
+            raise RobolitError(f"The {key} must be a whole number from 0, not {reprlib.repr(number)}.")
+    state, step = named["state"], document.get("step")
     if isinstance(state, list) and not all(isinstance(x, int | float) for x in state):
         raise RobolitError("The state must be one list of numbers.")
-    return Query({name: _channels_last(name, image) for name, image in named.items()}, state, instruction, seed)
+    images = {
+        name: _unpadded(_channels_last(name, named[name]), size) for name, size in cameras.items() if name in named
+    }
+    if missing := [name for name in cameras if name not in images]:
+        sent = ", ".join(name[:40] for name in named if name != "state") or "none"
+        raise RobolitError(f"No image from the camera {missing[0]}; the message has {sent}. See --rename and --absent.")
+    return Query(images, state, instruction, document.get("seed"), step=-1 if step is None else step)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from robolit.data.limits import Limits
 from robolit.data.units import ONE_TURN, REACH, in_degree_ticks, is_joint, joint_columns
 from robolit.errors import RobolitError, require_at_least
+from robolit.policy.acting import ActingPolicy
 from robolit.policy.trained import TrainedPolicy
 from robolit.progress import note
 
@@ -61,11 +62,11 @@ class Guard:
     scale: float
 
     @classmethod
-    def of(cls, policy: TrainedPolicy, scale: float = 1.0) -> "Guard":
+    def of(cls, policy: ActingPolicy, scale: float = 1.0) -> "Guard":
         """`scale` multiplies the limits on a step and on the lead. Infinity lifts every limit."""
         require_at_least(0.01, limit_scale=scale)
         trained = policy.config
-        if not (limits := trained.limits):
+        if not (limits := trained.limits if isinstance(policy, TrainedPolicy) else policy.limits):
             note("This run records no limits of motion, so its actions are only kept near their range. Retrain it.")
             low, high = trained.action_range.restore(np.array([[-2.0], [2.0]])).tolist()
             unknown: list[float | None] = [None] * len(low)

@@ -2,6 +2,7 @@
 
 import hmac
 import ipaddress
+import itertools
 import os
 import socket
 import time
@@ -16,7 +17,9 @@ from typing import Any
 
 from robolit.deploy.safety import Guard
 from robolit.errors import RobolitError, require_extra, unknown
-from robolit.policy.trained import TrainedPolicy, load
+from robolit.policy.acting import ActingPolicy
+from robolit.policy.blending import Blender
+from robolit.policy.loading import load
 from robolit.progress import note
 from robolit.text import printable
 
@@ -35,12 +38,20 @@ class Server:
     port: int
 
 
+@dataclass
+class _Client:
+    slot: int
+    blend: Blender
+    answered: int = 0
+
+
 class _Service:
     def __init__(
-        self, policy: TrainedPolicy, guard: Guard, absent: Sequence[str], rename: Mapping[str, str], prompt: str | None
+        self, policy: ActingPolicy, guard: Guard, absent: Sequence[str], rename: Mapping[str, str], prompt: str | None
     ) -> None:
         self._policy, self._absent, self._rename, self._prompt = policy, dict.fromkeys(absent), rename, prompt
-        self._guard = guard
+        self._guard, self._slots = guard, itertools.count(1)
+        self._cameras = {name: policy.config.image_sizes[name] for name in policy.cameras if name not in absent}
         for name in set(rename.values()) - {*policy.config.image_sizes, "state"}:
             raise unknown("camera", name, policy.config.image_sizes)
         # One thread for all clients: each thread that calls torch keeps a pool of its own.
@@ -54,7 +65,7 @@ class _Service:
 
         trained = self._policy.config
         return {
-            "cameras": {name: trained.image_sizes[name] for name in self._policy.cameras if name not in self._absent},
+            "cameras": self._cameras,
             "state": trained.state_names,
             "action": trained.limits.names if trained.limits else None,
             **{name: getattr(trained, name) for name in ("horizon", "execute_steps", "fps")},
@@ -63,20 +74,24 @@ class _Service:
             "max_prompt_characters": openpi.MAX_TEXT,
         }
 
-    def _answer(self, message: bytes | str, first: bool) -> bytes | str:
+    def _answer(self, message: bytes | str, client: _Client) -> bytes | str:
         """Text, to an openpi client, is an error."""
         from robolit.deploy import openpi
 
         try:
             if len(message) > MAX_MESSAGE_MB * 2**20:
                 raise RobolitError(f"The message is over {MAX_MESSAGE_MB} MB. Send smaller images.")
-            query = openpi.read_query(message, self._rename, self._prompt)
-            query, start = replace(query, images={**query.images, **self._absent}), time.perf_counter()
+            query = openpi.read_query(message, self._rename, self._prompt, self._cameras)
+            told_step, step = query.step >= 0, query.step if query.step >= 0 else client.answered
+            absent = self._absent if self._policy.cameras else {}
+            query = replace(query, images={**query.images, **absent}, slot=client.slot, step=step)
+            start = time.perf_counter()
             understood = self.worker.submit(self._policy.understand, query.instruction).result()
             (actions,) = self.worker.submit(self._policy.predict_batch, [query]).result()
-            if first:
+            if not client.answered:
                 self._guard.require_state(query.state)
-            actions = self._guard.chunk(actions, query.state)
+            actions = self._guard.chunk(client.blend(actions, step) if told_step else actions, query.state)
+            client.answered += 1
             timing = {"infer_ms": 1e3 * (time.perf_counter() - start)}
             return openpi.pack({"actions": actions, "instruction": understood, "server_timing": timing})
         except Exception as error:  # Whatever one request does, the robot's next one is answered.
@@ -89,12 +104,12 @@ class _Service:
 
         from robolit.deploy import openpi
 
+        client = _Client(next(self._slots), self._policy.blender())
         with suppress(ConnectionClosed):
             connection.send(openpi.pack(self._metadata()))
-            first = True
             for message in connection:
-                connection.send(answer := self._answer(message, first))
-                first = first and isinstance(answer, str)
+                connection.send(self._answer(message, client))
+        self._policy.forget(client.slot)
 
 
 def _address(bind: str, port: int, token: str | None) -> tuple[socket.AddressFamily, str]:
@@ -125,11 +140,12 @@ def serve(
     device: str | None = None,
     limit_scale: float = 1.0,
     trust_code: bool = False,
+    data: str | Path | Sequence[str | Path] = (),
 ) -> Iterator[Server]:
     """Serves while the `with` block lasts.
 
     Args:
-        run: A run, a checkpoint's folder, or a Hub id.
+        run: A run, a checkpoint's folder of ours or of LeRobot's, or a Hub id.
         bind: The IP address to listen on. Any but loopback needs a token.
         port: 0 takes a free one.
         token: The secret that clients give as `api_key`. Default: ROBOLIT_TOKEN.
@@ -140,6 +156,7 @@ def serve(
         device: Default: a GPU if there is one.
         limit_scale: A multiple of the demonstrations' largest step and lead. `math.inf` lifts every limit.
         trust_code: Lets the checkpoint import the outside code that it names.
+        data: For a LeRobot checkpoint, the datasets that it was trained on, which give its limits.
     """
     require_extra("serve", "websockets", "msgpack")
     from websockets.sync import server as websockets
@@ -149,10 +166,12 @@ def serve(
     token = token or os.environ.get(TOKEN)
     family, host = _address(bind, port, token)
     openpi.require_short("--prompt", prompt or "")
-    policy = load(run, checkpoint=checkpoint, device=device, trust_code=trust_code)
+    policy = load(run, checkpoint=checkpoint, device=device, trust_code=trust_code, data=data)
     service = _Service(policy, Guard.of(policy, limit_scale), absent, rename or {}, prompt)
 
     def admit(connection: Any, request: Any) -> Any:
+        if request.path == "/healthz":  # As openpi's server answers it, to anyone.
+            return connection.respond(HTTPStatus.OK, "OK\n")
         given = ",".join(request.headers.get_all("Authorization")).encode(errors="replace")
         if token and not hmac.compare_digest(given, f"Api-Key {token}".encode()):
             return connection.respond(HTTPStatus.UNAUTHORIZED, "Give the server's token as api_key.\n")

@@ -1,10 +1,12 @@
 """Any LeRobot checkpoint, through its own processors, so that it can be scored on the same episodes as ours."""
 
 import copy
+import hashlib
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,7 @@ from transformers import dynamic_module_utils
 from robolit.errors import RobolitError
 from robolit.policy.lerobot_files import IMAGES, STATE
 from robolit.policy.protocol import Query
-from robolit.storage import read_json, write_json
+from robolit.storage import digest, read_json, write_json
 
 
 def _random_state() -> list[torch.Tensor]:
@@ -89,7 +91,7 @@ class LeRobotPolicy:
                     "If you trust that code, pass --trust-code (in Python, trust_code=True)."
                 ) from None
             raise RobolitError(f"LeRobot could not load {folder}: {' '.join(str(error).split())[:400]}") from None
-        self._pipeline = (before, policy, after)
+        self._folder, self._pipeline = folder, (before, policy, after)
         self.execute_steps: int = getattr(config, "n_action_steps", 1)
         renamed = {new: old for step in before.steps for old, new in getattr(step, "rename_map", {}).items()}
         self.cameras = {
@@ -101,6 +103,19 @@ class LeRobotPolicy:
         self.has_memory = config.n_obs_steps > 1 or getattr(config, "temporal_ensemble_coeff", None) is not None
         self._per_slot: dict[int, Any] = {}
         self._draws_noise = False
+
+    @cached_property
+    def identity(self) -> dict[str, str]:
+        """What results store of it: its type as its name, and a digest of its weights."""
+        hashes = []
+        for path in sorted([*self._folder.glob("model*.safetensors"), *self._folder.glob("policy_*.safetensors")]):
+            with path.open("rb") as file:
+                hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
+        return {"name": self.config.type, "id": digest(hashes), "family": digest(hashes)}
+
+    def forget(self, slot: int) -> None:
+        """Frees the memory of the episode in that slot."""
+        self._per_slot.pop(slot, None)
 
     def _batch(self, queries: Sequence[Query]) -> dict[str, Any]:
         batch: dict[str, Any] = {STATE: torch.from_numpy(np.stack([np.asarray(query.state) for query in queries]))}
@@ -114,11 +129,11 @@ class LeRobotPolicy:
         return after(policy.predict_action_chunk(before(self._batch(queries)))).float().numpy()
 
     def _next_action(self, query: Query) -> np.ndarray:
-        if query.slot not in self._per_slot:
+        if fresh := query.slot not in self._per_slot:
             weights = self._pipeline[1].state_dict(keep_vars=True).values()
             self._per_slot[query.slot] = copy.deepcopy(self._pipeline, {id(tensor): tensor for tensor in weights})
         before, policy, after = self._per_slot[query.slot]
-        if query.step == 0:
+        if query.step == 0 or fresh:
             for part in (before, policy, after):
                 part.reset()
         return after(policy.select_action(before(self._batch([query])))).float().numpy()
@@ -135,6 +150,7 @@ class LeRobotPolicy:
                 return list(chunks)
         answers = []
         for query in queries:
-            torch.manual_seed(query.seed)
+            if query.seed is not None:
+                torch.manual_seed(query.seed)
             answers.append(self._next_action(query) if self.has_memory else self._chunks([query])[0])
         return answers

@@ -1,31 +1,27 @@
 """Whatever is to be scored, in one form: a run of ours, a LeRobot checkpoint, or a function."""
 
-import hashlib
 import inspect
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from robolit.errors import RobolitError
 from robolit.evaluation.config import EvalConfig
 from robolit.hub import folder_or_download
-from robolit.policy.checkpoint import CONFIG
+from robolit.policy.acting import ActingPolicy
+from robolit.policy.blending import blended
 from robolit.policy.config import PolicyConfig
+from robolit.policy.loading import lerobot_checkpoint, load
 from robolit.policy.protocol import EvalPolicy, Query
-from robolit.policy.trained import TrainedPolicy, best_device, load
-from robolit.storage import digest, read_json
+from robolit.policy.trained import TrainedPolicy, best_device
+from robolit.storage import digest
 
-
-def _weights_id(folder: Path) -> str:
-    hashes = []
-    for path in sorted([*folder.glob("model*.safetensors"), *folder.glob("policy_*.safetensors")]):
-        with path.open("rb") as file:
-            hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
-    return digest(hashes)
+if TYPE_CHECKING:
+    from robolit.policy.lerobot_policy import LeRobotPolicy
 
 
 def policy_name(policy: PolicyConfig, augmentation: str) -> str:
@@ -39,8 +35,10 @@ def policy_family(run_family: str, step: int) -> str:
     return digest([run_family, step])
 
 
-def identity_of(policy: TrainedPolicy) -> dict[str, Any]:
-    """What results store of a policy of ours. An evaluation resumes only if all of it is the same."""
+def identity_of(policy: Any) -> dict[str, Any]:
+    """What results store of a loaded policy. An evaluation resumes only if all of it is the same."""
+    if not isinstance(policy, TrainedPolicy):
+        return policy.lerobot.identity
     trained, training = policy.config, policy.checkpoint.training
     return {
         "name": policy_name(trained, training["augmentation"]),
@@ -73,21 +71,18 @@ def untrained(trained: PolicyConfig, config: EvalConfig) -> EvalPolicy:
 
 
 def _ours(policy: TrainedPolicy, config: EvalConfig) -> EvalPolicy:
-    return replace(untrained(policy.config, config), predict_batch=policy.predict_batch, identity=identity_of(policy))
+    predict = blended(policy.predict_batch, policy.blender)
+    return replace(untrained(policy.config, config), predict_batch=predict, identity=identity_of(policy))
 
 
-def _lerobot(folder: Path, config: EvalConfig) -> EvalPolicy:
-    from robolit.policy.lerobot_policy import LeRobotPolicy
-
-    policy = LeRobotPolicy(folder, config.device or best_device(), config.execute_steps, config.trust_code)
+def _lerobot(policy: "LeRobotPolicy") -> EvalPolicy:
     state = policy.config.robot_state_feature
-    weights = _weights_id(folder)
     return EvalPolicy(
         policy.predict_batch,
         tuple(policy.cameras),
         policy.execute_steps,
         has_memory=policy.has_memory,
-        identity={"name": policy.config.type, "id": weights, "family": weights},
+        identity=policy.identity,
         image_size=next(iter(policy.cameras.values()), None),
         state_size=state.shape[0] if state else None,
         action_size=policy.config.action_feature.shape[0],
@@ -108,21 +103,25 @@ def _function(function: Callable[..., Any], config: EvalConfig) -> EvalPolicy:
 
 
 def as_eval_policy(
-    policy: str | Path | TrainedPolicy | EvalPolicy | Callable[..., Any], config: EvalConfig
+    policy: str | Path | ActingPolicy | EvalPolicy | Callable[..., Any], config: EvalConfig
 ) -> EvalPolicy:
     """Loads a run or a LeRobot checkpoint, by its folder or Hub id, or wraps a loaded policy or a function."""
     if isinstance(policy, str | Path):
-        folder = folder_or_download(policy, "model")
-        if not (folder / CONFIG).exists() or "robolit" in read_json(folder / CONFIG):
-            return _ours(
-                load(folder, checkpoint=config.checkpoint, device=config.device, trust_code=config.trust_code), config
+        if theirs := lerobot_checkpoint(folder := folder_or_download(policy, "model"), config.checkpoint):
+            from robolit.policy.lerobot_policy import LeRobotPolicy
+
+            return _lerobot(
+                LeRobotPolicy(theirs, config.device or best_device(), config.execute_steps, config.trust_code)
             )
-    if config.checkpoint is not None:
+        policy = load(folder, checkpoint=config.checkpoint, device=config.device, trust_code=config.trust_code)
+    elif config.checkpoint is not None:
         raise RobolitError("--checkpoint chooses among the checkpoints in a folder made by `robolit train`.")
     if isinstance(policy, TrainedPolicy):
         return _ours(policy, config)
-    if isinstance(policy, str | Path):
-        return _lerobot(folder, config)
+    if isinstance(policy, ActingPolicy):
+        if config.execute_steps:
+            raise RobolitError("A LeRobot policy takes execute_steps as it loads. Give its folder instead.")
+        return _lerobot(policy.lerobot)  # type: ignore[attr-defined]
     given = _function(policy, config) if callable(policy) else policy
     if not isinstance(given, EvalPolicy):
         raise RobolitError(f"{policy!r} is no policy. Give a folder, a Hub id, a function or an EvalPolicy.")

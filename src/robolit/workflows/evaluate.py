@@ -12,8 +12,8 @@ from robolit.evaluation.config import EvalConfig
 from robolit.evaluation.results import MANIFEST, ResultsLog, showcase
 from robolit.evaluation.runner import Runner
 from robolit.evaluation.worker import available_cores, default_workers
+from robolit.policy.acting import ActingPolicy
 from robolit.policy.protocol import EvalPolicy
-from robolit.policy.trained import TrainedPolicy
 from robolit.progress import note, progress
 from robolit.provenance import library_versions
 from robolit.storage import claim
@@ -49,7 +49,7 @@ def cores_left_by(workers: int) -> Iterator[None]:
 
 
 def evaluate(
-    policy: str | Path | TrainedPolicy | EvalPolicy | Callable[..., Any],
+    policy: str | Path | ActingPolicy | EvalPolicy | Callable[..., Any],
     out: str | Path,
     *,
     command: str | None = None,

@@ -13,13 +13,20 @@ from robolit.data.config import DataOptions
 from robolit.data.validation import Sources
 from robolit.errors import RobolitError, require_at_least
 from robolit.options import converted, hints, listed
+from robolit.policy.loading import load
 from robolit.policy.run import MANIFEST, Run
-from robolit.policy.trained import TrainedPolicy, load
+from robolit.policy.trained import TrainedPolicy
 from robolit.progress import note
 from robolit.workflows.eval_policies import identity_of
 from robolit.workflows.rollouts import roll_out
 
 MAX_RUNS, MAX_SAMPLES, MAX_SCENES = 4, 1024, 8
+
+
+def _load(path: str | Path, device: str | None, trusted: bool) -> TrainedPolicy:
+    if not isinstance(policy := load(path, device=device, trust_code=trusted), TrainedPolicy):
+        raise RobolitError(f"{path} is a LeRobot checkpoint, and only runs of `robolit train` can be inspected.")
+    return policy
 
 
 def _subject(name: str, policy: TrainedPolicy, data: Sources, options: dict[str, Any], trusted: bool) -> InspectedRun:
@@ -79,7 +86,7 @@ def inspect(
         )
     if out and Path(out).suffix.lower() not in (".html", ".json"):
         raise RobolitError(f"--out must end in .html, for the report, or .json, for its figures. It is {out}.")
-    policies = [load(path, device=device, trust_code=trust_code) for path in paths]
+    policies = [_load(path, device, trust_code) for path in paths]
     names = [identity_of(policy)["name"] for policy in policies]
     names = [f"{name} ({number})" if names.count(name) > 1 else name for number, name in enumerate(names, start=1)]
     subjects = [_subject(name, policy, data, options, trust_code) for name, policy in zip(names, policies, strict=True)]

@@ -7,21 +7,23 @@ import secrets
 import time
 import unicodedata
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from robolit.deploy.arm import Arm, channels
 from robolit.deploy.config import TrialConfig
+from robolit.deploy.controller import Controller, Pace
 from robolit.deploy.operator import Attempt, Operator, Simulated, Terminal
 from robolit.deploy.safety import Guard
 from robolit.errors import RobolitError, require_at_least
 from robolit.evaluation.contract import CLEAN
 from robolit.evaluation.results import EPISODES, FORMAT_VERSION, MANIFEST
 from robolit.options import check_types
-from robolit.policy.trained import TrainedPolicy, load
+from robolit.policy.acting import ActingPolicy
+from robolit.policy.loading import load
+from robolit.policy.protocol import Query
 from robolit.progress import note
 from robolit.provenance import library_versions
 from robolit.storage import append_line, claim, read_json, read_lines, write_json, write_lines
@@ -54,12 +56,12 @@ def _distinct(kind: str, names: Sequence[str]) -> list[str]:
     return names
 
 
-def _load(runs: Sequence[str | Path], config: TrialConfig) -> list[TrainedPolicy]:
-    policies = [load(run, device=config.device, trust_code=config.trust_code) for run in runs]
+def _load(runs: Sequence[str | Path], config: TrialConfig) -> list[ActingPolicy]:
+    policies = [load(run, device=config.device, trust_code=config.trust_code, data=config.data) for run in runs]
     if len({identity_of(policy)["id"] for policy in policies}) < max(len(runs), 2):
         raise RobolitError("A trial needs two or more policies, all different.")
     for run, policy in zip(runs, policies, strict=True):
-        if (policy.config.fps, policy.limits.names) != (policies[0].config.fps, policies[0].limits.names):
+        if (policy.limits.names, policy.config.fps) != (policies[0].limits.names, policies[0].config.fps):
             raise RobolitError(f"{run} and {runs[0]} differ in their rate or their actions, so no robot suits both.")
     if (units := [set(x.limits.units) for x in policies if x.limits.units]) and not set.intersection(*units):
         raise RobolitError("The policies' joints are in different units, so no robot suits them all.")
@@ -71,11 +73,10 @@ class _Session:
     config: TrialConfig
     arm: Arm
     operator: Operator
-    execute_steps: int
-    pause: float = 0  # Every policy is given this long to think, or the quicker one would be recognised.
+    thinker: ThreadPoolExecutor
 
-    def admit(self, policy: TrainedPolicy) -> None:
-        """Finds what would fail, before the robot moves."""
+    def admit(self, policy: ActingPolicy) -> float:
+        """Finds what would fail, before the robot moves. Returns the seconds that it needs for a chunk."""
         features = self.arm.robot.observation_features
         channels(policy.config.state_names, features, "state")
         for name in policy.cameras:
@@ -88,26 +89,20 @@ class _Session:
                 note(f"{task!r} is understood as {understood!r}.")
         start = time.monotonic()
         policy.warm_up(self.config.absent, self.config.tasks[0], sizes)
-        self.pause = max(self.pause, 1.2 * (time.monotonic() - start) * bool(self.arm.period))
+        return 1.2 * (time.monotonic() - start) * bool(self.arm.period)
 
-    def _chunk(self, policy: TrainedPolicy, task: str, seen: dict[str, Any]) -> list[np.ndarray]:
-        self.arm.wait()
-        ready = time.monotonic() + self.pause
-        images = {name: None if name in self.config.absent else np.asarray(seen[name]) for name in policy.cameras}
-        state = [seen[key] for key in channels(policy.config.state_names, seen, "state")]
-        chunk = policy.predict(images, state, task)
-        time.sleep(max(ready - time.monotonic(), 0))
-        return list(chunk[: self.execute_steps])
+    def _query(self, policy: ActingPolicy, task: str, seen: dict[str, Any]) -> Query:
+        images = {name: None if name in self.config.absent else seen[name] for name in policy.cameras}
+        return Query(images, [seen[key] for key in channels(policy.config.state_names, seen, "state")], task)
 
-    def run(self, policy: TrainedPolicy, attempt: Attempt) -> dict[str, Any]:
+    def run(self, policy: ActingPolicy, attempt: Attempt, pace: Pace) -> dict[str, Any]:
         self.operator.prepare(attempt)
-        steps, limited, chunk = 0, 0, list[np.ndarray]()
+        steps, limited, controller = 0, 0, Controller(policy, self.arm, pace, self.thinker)
         while steps < self.config.seconds * policy.config.fps:
-            seen = self.arm.observe()
-            chunk = chunk or self._chunk(policy, attempt.task, seen)
+            action = controller(self._query(policy, attempt.task, self.arm.observe()))
             if self.operator.wants_stop():
                 break
-            limited += self.arm.move(chunk.pop(0), policy.limits, self.config.limit_scale)
+            limited += self.arm.move(action, policy.limits, self.config.limit_scale)
             steps += 1
         self.arm.hold()
         record = {"task": attempt.task, "axis": attempt.condition, "episode": attempt.scene}
@@ -133,7 +128,7 @@ def trial(
     """Runs or resumes a trial, and returns its folder, for `compare`.
 
     Args:
-        runs: Two or more runs, checkpoint folders or Hub ids.
+        runs: Two or more runs, checkpoint folders of ours or of LeRobot's, or Hub ids.
         out: The results folder.
         robot: A LeRobot `RobotConfig`. It is refused, before it moves, if its channels or units are not the policies'.
         operator: Sets the scenes and marks the attempts. Default: a person at the terminal.
@@ -155,11 +150,12 @@ def trial(
         arm.period, operator = 0, operator or Simulated(arm.robot)
         for task, axis in itertools.product(tasks, axes):
             arm.robot.arrange(task, axis, 0)
-    session = _Session(config, arm, operator or Terminal(), min(policy.config.execute_steps for policy in policies))
-    for policy in policies:
-        session.admit(policy)
+    session = _Session(config, arm, operator or Terminal(), ThreadPoolExecutor(1))
+    pace = Pace.of(policies, max(session.thinker.submit(session.admit, policy).result() for policy in policies))
+    if pace.seconds and not pace.delay:
+        note(f"A chunk takes {pace.seconds:.2f} s, over half of the time that it lasts, so the arm stops for each.")
 
-    protocol = {"benchmark": "trial", "robot": robot.type, "execute_steps": session.execute_steps}
+    protocol = {"benchmark": "trial", "robot": robot.type, "execute_steps": Pace.of(policies, 0).execute_steps}
     protocol |= {name: getattr(config, name) for name in ("seconds", "absent")}
     protocol["limit_scale"] = config.limit_scale if config.limit_scale < math.inf else None  # JSON has no infinity.
     # Two seeds of one recipe are rivals here, not repeats.
@@ -171,7 +167,7 @@ def trial(
         done = {record["attempt"] for log in logs for record in read_lines(log)}
         order = schedule(tasks, axes, config.episodes, len(policies), read_json(config.out / TRIAL)["order_seed"])
         if remaining := [(index, attempt) for index, attempt in order if attempt.number not in done]:
-            with arm.connected(session.operator.confirm):
+            with session.thinker, arm.connected(session.operator.confirm):
                 seen = arm.observe()
                 for guard in guards:
                     guard.require_state([seen[key] for key in channels(guard.state_names, seen, "state")])
@@ -179,7 +175,7 @@ def trial(
                 for index, attempt in remaining:
                     marked = False
                     while not marked:
-                        record = session.run(policies[index], attempt)
+                        record = session.run(policies[index], attempt, pace)
                         if marked := record["success"] is not None:
                             append_line(logs[index], record)
                         arm.go_home(policies[0].limits)

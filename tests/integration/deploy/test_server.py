@@ -1,3 +1,4 @@
+import http.client
 import json
 import math
 import os
@@ -64,7 +65,8 @@ def test_the_real_openpi_client_gets_the_actions_of_predict(server, policy):
         ({"state": STATE[:3]}, "must be 4 numbers"),
         ({"state": STATE * np.nan}, "not finite"),
         ({"state": STATE * 1e300}, "not finite"),
-        ({"images": IMAGES | {"top": FRONT}}, "Unknown camera 'top'"),
+        ({"images": {"front": FRONT, "wirst": FRONT}}, "camera wrist; the message has front, wirst"),
+        ({"step": -1}, "step must be a whole number"),
         ({"images": {"front": FRONT}}, "No image from the camera wrist"),
         ({"images": IMAGES | {"wrist": None}}, "--absent"),
         ({"images": IMAGES | {"wrist": FRONT}}, "in those proportions"),
@@ -83,6 +85,18 @@ def test_a_bad_request_gets_an_error_and_the_next_is_answered(server, change, me
     with client(server) as ask:
         assert message in ask(REQUEST | change if isinstance(change, dict) else change)
         assert ask(REQUEST).shape == (4, 3)
+
+
+def test_openpis_stock_requests_are_answered_as_plain_ones(server, policy):
+    """Its DROID client pads each image to a square, sends a camera too many, and gives the state in two parts."""
+    request = {"observation/front": np.pad(FRONT, ((8, 8), (0, 0), (0, 0))), "observation/wrist_image": IMAGES["wrist"]}
+    request |= {"observation/spare": FRONT, "prompt": "lift the cube", "seed": 5}
+    request |= {"observation/joint_position": STATE[:3], "observation/gripper_position": STATE[3:]}
+    with client(server) as ask:
+        assert np.array_equal(ask(request), policy.predict(IMAGES, STATE, "lift the cube", seed=5))
+    health = http.client.HTTPConnection("127.0.0.1", server.port)
+    health.request("GET", "/healthz")
+    assert health.getresponse().read() == b"OK\n"
 
 
 def test_clients_at_once_each_get_their_own_answers(server, policy):

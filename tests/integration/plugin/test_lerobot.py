@@ -78,20 +78,20 @@ ACT = {"dim_model": 32, "dim_feedforward": 32, "n_encoder_layers": 1, "chunk_siz
 DIFFUSION = {"down_dims": (16, 32), "horizon": 8, "n_action_steps": 2, "num_inference_steps": 2, "crop_shape": None}
 
 
-def save_stock_policy(folder, kind, **options):
+def save_stock_policy(folder, kind, camera="wrist_image", state=8, action=7, **options):
     shapes = {
-        "observation.images.wrist_image": (FeatureType.VISUAL, (3, 64, 64)),
-        "observation.state": (FeatureType.STATE, (8,)),
+        f"observation.images.{camera}": (FeatureType.VISUAL, (3, 64, 64)),
+        "observation.state": (FeatureType.STATE, (state,)),
     }
     config = make_policy_config(
         kind,
         input_features={key: PolicyFeature(*feature) for key, feature in shapes.items()},
-        output_features={"action": PolicyFeature(FeatureType.ACTION, (7,))},
+        output_features={"action": PolicyFeature(FeatureType.ACTION, (action,))},
         pretrained_backbone_weights=None,
         device="cpu",
         **options,
     )
-    sizes = {"observation.images.wrist_image": (3, 1, 1), "observation.state": (8,), "action": (7,)}
+    sizes = {f"observation.images.{camera}": (3, 1, 1), "observation.state": (state,), "action": (action,)}
     values = {"mean": 0.1, "std": 0.2, "min": -0.5, "max": 0.7}
     statistics = {key: {name: torch.full(size, value) for name, value in values.items()} for key, size in sizes.items()}
     policy, (before, after) = (

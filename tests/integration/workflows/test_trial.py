@@ -7,6 +7,7 @@ from threading import Timer
 
 import numpy as np
 import pytest
+import torch
 
 import robolit
 from robolit import RobolitError
@@ -17,6 +18,8 @@ from robolit.storage import read_lines
 from robolit.workflows.trial import schedule
 from tests.conftest import QUICK
 from tests.integration.deploy.follower import EVENTS, JOINTS, FollowerConfig, LimpConfig
+from tests.integration.deploy.test_server import client
+from tests.integration.plugin.test_lerobot import ACT, DIFFUSION, as_batch, save_stock_policy
 from tests.toy_data import write_dataset
 
 SHORT = {"tasks": ["lift it"], "conditions": ["as-trained", "lighting"], "episodes": 2, "seconds": 0.1}
@@ -194,3 +197,30 @@ def test_a_robot_that_does_not_fit_is_refused_before_it_is_connected(tabletop_ru
     with pytest.raises(RobolitError, match="in degrees, but with use_degrees=False"):
         robolit.trial(runs, tmp_path / "trial", robot=FollowerConfig(use_degrees=False), operator=Person([]), **SHORT)
     assert not EVENTS and not (tmp_path / "trial").exists()
+
+
+@pytest.mark.parametrize(("kind", "options"), [("act", ACT), ("diffusion", DIFFUSION)])
+def test_a_lerobot_checkpoint_is_loaded_served_and_tried_against_ours(kind, options, runs, tmp_path):
+    data, trained = runs[0].parent / "data", tmp_path / "outputs"
+    policy, before, after = save_stock_policy(
+        trained / "checkpoints/last/pretrained_model", kind, "front", 3, 3, **options
+    )
+    images, state = {"front": np.full((64, 64, 3), 90, "uint8")}, np.array([8.0, 4, 0.4])
+    torch.manual_seed(0)
+    expected = after(policy.select_action(before(as_batch(images, state.astype("float32"), "lift it"))))[0]
+    halved = {"front": images["front"][::2, ::2]}
+    np.testing.assert_allclose(robolit.load(trained).predict(halved, state, "lift it", seed=0)[0], expected, atol=1e-5)
+
+    with robolit.serve(trained, data=data, port=0) as server, client(server) as ask:
+        served = ask({"images": images, "state": state, "prompt": "lift it"})
+    assert (
+        abs(served[0, 0] - state[0]) <= 2.001 < abs(expected[0] - state[0])
+    )  # It is held to the demonstrations' lead.
+
+    options = SHORT | {"robot": FollowerConfig(), "operator": Person([True] * 8), "episodes": 1}
+    with pytest.raises(RobolitError, match="--data"):
+        robolit.trial([trained, runs[1]], tmp_path / "trial", **options)
+    assert not EVENTS
+    found = robolit.compare(robolit.trial([trained, runs[1]], tmp_path / "trial", data=[data], **options)).document
+    assert [policy["name"] for policy in found["policies"]] == [kind, "lit+augment"] and EVENTS[-1] == "held"
+    assert {record["steps"] for record in records(tmp_path / "trial")} == {10}

@@ -90,7 +90,7 @@ def test_names_settle_the_form_for_two_arms(holding, form):
     [
         (["x", "y", "z", "rx", "ry", "rz"], 1, "--rotation axis-angle or euler"),
         (["x", "y", "z", "roll", "pitch", "yaw"], 180 / np.pi, "--units degrees"),
-        ([f"{name}.pos" for name in (*SO101, "gripper")], 1, r"(?s)shoulder_pan\.pos.*--urdf.*--goal joints"),
+        ([f"main_{name}" for name in (*SO101, "gripper")], 1, r"(?s)main_shoulder_pan.*--urdf.*--goal joints"),
     ],
 )
 def test_what_names_leave_open_is_asked_for(holding, names, scale, asked):
