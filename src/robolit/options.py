@@ -28,6 +28,8 @@ def convert(label: str, hint: Any, value: Any) -> Any:
         raise RobolitError(f"{label} takes a list, such as [{str(value)!r}].")
     if isinstance(value, bool) and not {bool, Any} & {hint, *get_args(hint)}:
         raise RobolitError(f"{label} cannot be {value}.")
+    if isinstance(value, list | tuple) and hint is not Any:
+        value = [str(item) if isinstance(item, Path) else item for item in value]
     try:
         return TypeAdapter(hint).validate_python(str(value) if isinstance(value, Path) else value)
     except ValidationError as error:

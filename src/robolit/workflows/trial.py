@@ -20,7 +20,7 @@ from robolit.deploy.safety import Guard
 from robolit.errors import RobolitError, require_at_least
 from robolit.evaluation.contract import CLEAN
 from robolit.evaluation.results import EPISODES, FORMAT_VERSION, MANIFEST
-from robolit.options import check_types
+from robolit.options import check_types, listed
 from robolit.policy.acting import ActingPolicy
 from robolit.policy.loading import load
 from robolit.policy.protocol import Query
@@ -134,6 +134,7 @@ def trial(
         operator: Sets the scenes and marks the attempts. Default: a person at the terminal.
         **options: The fields of `TrialConfig`.
     """
+    options["data"] = listed(options.get("data", ()))
     check_types(config := TrialConfig(out=Path(out).expanduser(), **options))
     require_at_least(1, episodes=config.episodes)
     require_at_least(0.01, seconds=config.seconds)

@@ -13,6 +13,7 @@ import robolit
 from robolit import RobolitError
 from robolit.cli import main
 from robolit.deploy.arm import keep_torque
+from robolit.deploy.controller import Pace
 from robolit.deploy.safety import limited
 from robolit.storage import read_lines
 from robolit.workflows.trial import schedule
@@ -76,7 +77,8 @@ def test_the_order_is_paired_and_cannot_be_guessed():
     assert all(70 < count < 130 for count in Counter(pairwise(leaders)).values())
 
 
-def test_it_resumes_after_ctrl_c_with_the_arm_held_and_never_oversteps(runs, tmp_path):
+def test_it_resumes_after_ctrl_c_with_the_arm_held_and_never_oversteps(runs, tmp_path, monkeypatch):
+    monkeypatch.setattr("robolit.workflows.trial.Pace.of", lambda *_: Pace(2))  # As for a policy that is too slow.
     out, first, second = tmp_path / "trial", Person([True, None, False, True, "ctrl-c"]), Person([True] * 5)
     with pytest.raises(KeyboardInterrupt):
         robolit.trial(runs, out, robot=FollowerConfig(), operator=first, **SHORT)
@@ -221,6 +223,6 @@ def test_a_lerobot_checkpoint_is_loaded_served_and_tried_against_ours(kind, opti
     with pytest.raises(RobolitError, match="--data"):
         robolit.trial([trained, runs[1]], tmp_path / "trial", **options)
     assert not EVENTS
-    found = robolit.compare(robolit.trial([trained, runs[1]], tmp_path / "trial", data=[data], **options)).document
+    found = robolit.compare(robolit.trial([trained, runs[1]], tmp_path / "trial", data=data, **options)).document
     assert [policy["name"] for policy in found["policies"]] == [kind, "lit+augment"] and EVENTS[-1] == "held"
     assert {record["steps"] for record in records(tmp_path / "trial")} == {10}
