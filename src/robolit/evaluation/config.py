@@ -15,7 +15,7 @@ class EvalConfig:
     out: Path
     """The results' folder. Giving the same options again resumes."""
     benchmark: str | None = None
-    """tabletop, libero, libero-shifts, libero-plus, an installed package's, or package.module:object (in Python, the
+    """tabletop, so101, libero, libero-shifts, libero-plus, an installed one, or package.module:object (in Python, the
     object too). Default: the one that the run's dataset came from, else libero."""
     suites: tuple[str, ...] = ()
     """Default: those of libero_spatial, libero_object, libero_goal and libero_10 that it was trained on, or all."""
@@ -34,7 +34,7 @@ class EvalConfig:
     render: str | None = None
     """On LIBERO, stock or draft. Default: what the run was trained on, or the benchmark's first."""
     size: int | None = None
-    """The images' height and width. Default: what the policy was trained on; 256 on libero-plus."""
+    """The images' width. Default: what the policy was trained on; 256 on libero-plus."""
     cameras: dict[str, Any] = field(default_factory=dict)
     """For cameras of unusual names: the policy's name for each, and the benchmark's."""
     checkpoint: int | None = None
