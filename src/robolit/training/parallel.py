@@ -73,7 +73,9 @@ class ParallelConfig:
                 fully_shard(unit, mesh=mesh)
             fully_shard(policy, mesh=mesh, ignored_params=whole)
         elif self.processes > 1:
-            return DistributedDataParallel(policy, broadcast_buffers=False)
+            # That interface reads only the last layer, and none of the host's own place embeddings.
+            unused = policy.recipe.interface == "spatial-softmax"
+            return DistributedDataParallel(policy, broadcast_buffers=False, find_unused_parameters=unused)
         return policy
 
 

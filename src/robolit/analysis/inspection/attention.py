@@ -107,11 +107,8 @@ def sample_with_attention(policy: Policy, observation: Observation, noise: Tenso
     if not steps:  # An expert without attention over its tokens takes every latent alike, and may attend to patches.
         with Recorder() as whole:
             host.sample(conditioning, noise)
-        direct = [
-            x.mean(dim=1)
-            for x in whole.weights
-            if x.ndim == 3 and x.shape[2] == features.layers[-1].visual.mask.shape[1]
-        ]
+        visible = features.layers[-1].visual.mask
+        direct = [x.flatten(2).mean(dim=1) * visible for x in whole.weights if x[0, 0].numel() == visible.shape[1]]
         found = [x.mean(dim=1) for x in onward] + direct
         return chunk, _shares(torch.stack(found).sum(dim=0), features) if found and features.grids else {}
     sources = [source for source in policy.stage.expert_sees if source not in host.attended_apart]

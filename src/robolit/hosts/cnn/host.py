@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 WORD_WIDTH = 128
 HUBER_WIDTH = 0.3  # in standard deviations of an action
 MIN_ACTION_SPREAD = 0.2  # so that a channel that hardly moves does not take all the weight
+PLACE_GAIN = 7.5  # so that what attention reads of a token is mostly where it is
 GUIDED_STEPS = 10
 
 
@@ -52,7 +53,7 @@ class CnnHost(TrainableHost):
         self.word_projection = nn.Linear(WORD_WIDTH, self.semantic_width)
         self.state_projection = nn.Linear(spec.state_size, self.semantic_width)
         # Each camera's x, y and a constant, as a token's place.
-        self.places = nn.Parameter(torch.randn(len(spec.cameras), 3, options.channels))
+        self.places = nn.Parameter(PLACE_GAIN * torch.randn(len(spec.cameras), 3, options.channels))
         self.expert = self._expert(options.hidden, spec.extra_parameters)
         self.register_buffer("action_mean", torch.zeros(spec.action_size))
         self.register_buffer("action_spread", torch.ones(spec.action_size))
@@ -64,7 +65,7 @@ class CnnHost(TrainableHost):
         inputs += IMAGE_QUERIES * self.visual_width * (Source.VISUAL in self.spec.recipe.stage2.expert_sees)
         while (width - hidden) * (width + hidden + inputs + outputs) < extra:
             width += 1
-        return Expert(self.spec.interface, self.visual_width, width, outputs)
+        return Expert(self.spec.interface, self.visual_width, self.side**2, width, outputs)
 
     def fit(self, states: Tensor, actions: Tensor) -> None:
         self.action_mean.copy_(actions.mean(dim=0))
