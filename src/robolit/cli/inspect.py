@@ -15,7 +15,7 @@ class Options:
     """What is inspected, and how closely."""
 
     runs: tyro.conf.Positional[list[str]]
-    """One run, or up to four to set side by side."""
+    """One run or LeRobot checkpoint, or up to four to set side by side."""
     data: list[str]
     """The datasets that it was trained on, or others of the same robot."""
     out: Path = Path("inspection.html")

@@ -20,6 +20,7 @@ from robolit.storage import read_lines
 from robolit.training.start import finished_stage1
 from robolit.training.stopping import stage1_length
 from tests.conftest import QUICK
+from tests.integration.plugin.test_lerobot import ACT, save_stock_policy
 from tests.toy_data import write_dataset
 
 CHECKS = ("firewall", "uses_latents", "uses_image", "finds_goal", "follows_goal")
@@ -58,8 +59,21 @@ def test_a_healthy_run_passes_in_training_and_in_the_report(healthy, signs, tmp_
     changes = found["chunk_change"]
     assert list(changes) == [*EDITS, "instruction"] and changes["blur"] < 0.01 < 0.1 < changes["colour"]
     assert found["chunk_error"]["clean"] < found["chunk_error"]["colour"] < 0.7  # what the mean chunk would get
+    assert max(found["action_error"].values()) < 0.8 / 6 and found["camera_dependence"]["$eye$"] > 0.7
+    # Independent draws have a second difference of the square root of six.
+    assert found["jitter"] == pytest.approx({"policy": 6**0.5, "demonstrations": 6**0.5}, rel=0.25)
     assert found["held_out"] == Run(healthy).last_held_out()
-    assert (tmp_path / "a.html").read_text().count("data:image/png") == 3  # attention, the goal's path, the curves
+    assert (tmp_path / "a.html").read_text().count("data:image/png") == 4  # actions, attention, the goal, the curves
+
+
+def test_a_lerobot_checkpoint_is_inspected_beside_a_run(toy, toy_run, tmp_path):
+    save_stock_policy(tmp_path / "act", "act", "wrist", 4, 3, **ACT)
+    inspection = robolit.inspect(tmp_path / "act", toy_run, data=toy, samples=3, out=tmp_path / "a.html")
+    theirs, ours = inspection.document["runs"].values()
+    assert list(theirs["chunk_change"]) == list(EDITS) and list(theirs["camera_dependence"]) == ["wrist"]
+    # It is untrained, and the recorded actions are near 100.
+    assert min(theirs["action_error"].values()) > 90 > max(ours["action_error"].values())
+    assert "act may have been trained on these episodes" in str(inspection)
 
 
 def leak(policy):

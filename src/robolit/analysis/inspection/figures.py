@@ -9,12 +9,14 @@ from PIL import Image, ImageDraw
 
 from robolit.analysis.inspection.edit_names import INSTRUCTION
 from robolit.analysis.inspection.offline import Film, Measured
+from robolit.analysis.inspection.playback import Playback
 from robolit.evaluation.contract import CLEAN
 from robolit.evaluation.results import encode_video
 from robolit.text import chart_text
 
 POSE, GOAL, DECODED = "#ffffff", "#56b4e9", "#ff00ff"
 FILM_SIZE = 392
+MAX_CHANNELS = 24  # that are plotted
 
 
 def _png(figure: Figure) -> bytes:
@@ -85,6 +87,21 @@ def paths(runs: dict[str, list[dict[str, Any]]]) -> bytes:
             cell.plot(y[-1], -x[-1], {True: "o", False: "x", None: "."}[rollout["success"]], color=colour, zorder=3)
             cell.set(title=chart_text(f"{name[-24:]}, scene {rollout['scene'] + 1}"), xlabel="y, m", ylabel="-x, m")
     figure.legend(lines.values(), lines, loc="outside right upper")
+    return _png(figure)
+
+
+def actions(runs: dict[str, Playback], colours: dict[str, str]) -> bytes:
+    """A plot for each channel that moves, of the recorded actions and of every run's."""
+    first = next(iter(runs.values()))
+    names, seconds = first.names[:MAX_CHANNELS], np.arange(len(first.recorded)) / first.fps
+    rows = -(-len(names) // 3)
+    figure = Figure((10, 2.2 * rows + 0.6), layout="constrained")
+    for column, name in enumerate(names):
+        cell = figure.add_subplot(rows, 3, column + 1, title=chart_text(name[-28:]), xlabel="seconds")
+        cell.plot(seconds, first.recorded[:, column], color="#000000", linewidth=2, label="recorded")
+        for run, found in runs.items():
+            cell.plot(seconds, found.commanded[:, column], color=colours[run], linewidth=1.2, label=chart_text(run))
+    figure.legend(*cell.get_legend_handles_labels(), loc="outside upper center", ncols=len(runs) + 1)
     return _png(figure)
 
 

@@ -12,12 +12,15 @@ from robolit.data.samples import Samples
 from robolit.data.validation import Sources, validate_dataset
 from robolit.hosts import TrainableHost
 from robolit.method import Batch, Policy
+from robolit.policy.acting import ActingPolicy
 from robolit.policy.checkpoint import Checkpoint
 from robolit.policy.run import Run
 from robolit.training.batches import plain_batch
 from robolit.training.experiment import policy_samples, stored_config
 from robolit.training.matching import learning_parameters
 from robolit.training.resolve import data_options
+
+READING = ("cameras", "state", "action", "instruction", "episodes", "exclude_episodes")
 
 
 def samples_for(checkpoint: Checkpoint, run: Run, data: Sources, options: dict[str, Any], trusted: bool) -> Samples:
@@ -26,8 +29,7 @@ def samples_for(checkpoint: Checkpoint, run: Run, data: Sources, options: dict[s
     stored = vars(stored_config(manifest, trusted).data) if manifest else {}
     chosen = stored | options | {"cameras": policy.cameras}
     if not policy.goal_names and not policy.recipe.transforms:  # The goal is the state, however it was found to be.
-        reading = ("cameras", "state", "action", "instruction", "episodes", "exclude_episodes")
-        chosen = {name: value for name, value in chosen.items() if name in reading} | {"goal": "joints"}
+        chosen = {name: value for name, value in chosen.items() if name in READING} | {"goal": "joints"}
     found = validate_dataset(data, data_options(chosen), lambda _: policy.horizon, policy.recipe.stage2.images)
     samples = policy_samples(policy, found, held_out=0)
     if samples.dataset.fingerprint == checkpoint.training["dataset"]:
@@ -86,3 +88,26 @@ class InspectedRun:
         """The samples at `rows` with these frames. A camera whose frames are None is absent."""
         shown = {name: [None] * len(rows) if x is None else x for name, x in frames.items()}
         return plain_batch(self.policy, self.samples, rows, shown)
+
+
+@dataclass(frozen=True)
+class InspectedCheckpoint:
+    """A LeRobot checkpoint beside a dataset. It does not say which episodes it was trained on."""
+
+    name: str
+    samples: Samples
+    knows_the_dataset = True
+
+    @classmethod
+    def of(cls, name: str, policy: ActingPolicy, data: Sources, options: dict[str, Any]) -> "InspectedCheckpoint":
+        """Of the `options`, it takes those that say which frames are read."""
+        chosen = {name: value for name, value in options.items() if name in READING}
+        chosen |= {"goal": "joints", "cameras": policy.cameras}
+        found = validate_dataset(data, data_options(chosen), lambda _: policy.config.horizon, with_images=True)
+        found.findings.require_none()
+        assert found.dataset
+        return cls(name, Samples(found.dataset, policy.config.horizon, held_out=0))
+
+    def unseen(self) -> set[int]:
+        """Any may be, so it leaves the choice to the other runs."""
+        return {episode.index for episode in self.samples.dataset.episodes}

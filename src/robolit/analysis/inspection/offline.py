@@ -11,6 +11,7 @@ from torch import Tensor
 from robolit.analysis.inspection import attention, edits
 from robolit.analysis.inspection.edit_names import INSTRUCTION
 from robolit.analysis.inspection.inspected_run import InspectedRun
+from robolit.analysis.inspection.playback import Playback
 from robolit.evaluation.contract import CLEAN
 from robolit.method import Batch
 from robolit.storage import read_lines
@@ -42,6 +43,7 @@ class Measured:
     # By edit, then camera: one frame as the policy saw it, and its attention.
     looks: dict[str, dict[str, tuple[Tensor, Tensor | None]]] = field(default_factory=dict)
     film: Film | None = None
+    playback: Playback | None = None
 
 
 def spread(rows: np.ndarray, count: int) -> np.ndarray:

@@ -31,6 +31,12 @@ def _verdict(run: Measured) -> list[str]:
         lines.append(f"Edits that should not matter change its chunk by {mean:.2f} on average, and most for {most}.")
     if INSTRUCTION in changes:
         lines.append(f"Another instruction changes it by {changes[INSTRUCTION]:.2f}.")
+    if cameras := run.figures.get("camera_dependence"):
+        shown = ", ".join(f"{name} {cameras[name]:.2f}" for name in sorted(cameras, key=cameras.get, reverse=True))
+        lines.append(f"When one camera shows another moment, its chunk changes by: {shown}.")
+    if (jitter := run.figures.get("jitter")) and jitter["demonstrations"]:
+        ratio = jitter["policy"] / jitter["demonstrations"]
+        lines.append(f"Along one recorded episode, its actions jitter {ratio:.1f} times as much as the demonstrator's.")
     if errors := run.figures["goal_error"].values():
         better = sum(error["decoded"] < error["copied"] for error in errors)
         lines.append(f"Its decoded goal beats copying the state in {better} of {len(errors)} dimensions.")
@@ -85,6 +91,8 @@ class Inspection:
             return Table(["mean error", "decoded goal", "copying the state"], rows)
 
         rollouts = {name: run.figures["rollouts"] for name, run in self.runs.items() if run.figures.get("rollouts")}
+        played = {name: run.playback for name, run in self.runs.items() if run.playback}
+        colours = dict(zip(self.runs, report.COLOURS, strict=False))
         return report.render(
             "inspection/inspection.html.jinja",
             verdicts={name: _verdict(run) for name, run in self.runs.items()},
@@ -93,7 +101,8 @@ class Inspection:
             edits=self._edit_table(),
             paths=figures.paths(rollouts) if rollouts else None,
             goals={name: (errors(run), self._goal_picture(run.film)) for name, run in self.runs.items() if run.film},
-            curves=figures.curves(self.runs, dict(zip(self.runs, report.COLOURS, strict=False))),
+            curves=figures.curves(self.runs, colours),
+            actions=figures.actions(played, colours) if played else None,
         )
 
     def save(self, path: Path) -> None:
