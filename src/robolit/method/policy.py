@@ -43,7 +43,9 @@ class Policy(nn.Module):
         Only a recipe with the spatial-softmax interface needs the `cameras` and the `state_size`.
         """
         super().__init__()
-        self.host, self.recipe, self._fixed = host, recipe, tuple(fixed)
+        self.host, self.recipe, kept = host, recipe, set(fixed)
+        # By name, since loading a checkpoint may replace the parameters themselves.
+        self._fixed = [name for name, parameter in host.named_parameters() if parameter in kept]
         has_goal = recipe.stage1 is not None and Source.GOAL in recipe.stage1.expert_sees
         has_latents = Source.LATENTS in recipe.stage2.expert_sees
         self.goal_encoder = GoalEncoder(config, goal_size) if has_goal else None
@@ -67,7 +69,7 @@ class Policy(nn.Module):
             raise ValueError(f"This recipe has no Stage {stage}.")
         self.stage: Stage = chosen
         roles = self.host.parameter_roles()
-        frozen = [*roles.fixed, *self._fixed]
+        frozen = [*roles.fixed, *map(self.host.get_parameter, self._fixed)]
         if stage == 1 or not train_backbone:
             frozen += roles.backbone
         if not chosen.images:

@@ -95,6 +95,9 @@ def test_lora_alone_changes_the_backbone_and_only_in_stage_2(host, toy, tmp_path
     changed = [name for name in backbone if not torch.equal(first[name], last[name])]
     assert changed and all("lora_" in name for name in changed)
     assert not any(first[name].any() for name in backbone if "lora_B" in name)
+    assert host != "compact" or {name.split(".")[1] for name in changed} == {"vision", "language"}
+    model.enter(2, train_backbone=True)  # As under FSDP, which loads the policy anew for Stage 2.
+    assert all("lora_" in name for name in backbone if model.get_parameter(name).requires_grad)
 
 
 @pytest.mark.parametrize("name", POLICIES)

@@ -127,7 +127,7 @@ class Language(nn.Module):
     def forward(self, instructions: Sequence[str]) -> list[Tensor]:
         """(tokens, taps, width) for each. Frozen, it encodes an instruction only the first time."""
         parameters = list(self.parameters())
-        if parameters[0].requires_grad:
+        if any(parameter.requires_grad for parameter in parameters):
             self._remembered.clear()
             return [self._encode(instruction) for instruction in instructions]
         weights = [(parameter.device, parameter._version) for parameter in parameters]

@@ -160,7 +160,9 @@ class Pi05Host(PrefixHost):
         assign(self.model, unwrapped(tensors), checkpoint)
 
     def resize(self, frames: Tensor) -> Tensor:
-        return frames if frames.shape[-2:] == self.image_size else resize_with_pad_torch(frames, *self.image_size)
+        if frames.shape[-2:] == self.image_size:
+            return frames
+        return resize_with_pad_torch(frames.cpu(), *self.image_size).to(frames.device)  # CUDA cannot resize bytes.
 
     def frame_encoder(self) -> Tower:
         embed = self.model.paligemma_with_expert.embed_image
