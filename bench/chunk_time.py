@@ -20,6 +20,7 @@ seconds = {run: [] for run in policies}
 for _ in range(TURNS):
     for run, policy in policies.items():
         for _ in range(CHUNKS):
+            policy.reset()
             start = time.process_time()
             policy.predict(images, dataset.states[0], dataset.instructions[0], seed=0)
             seconds[run].append(time.process_time() - start)

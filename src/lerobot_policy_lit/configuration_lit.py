@@ -49,9 +49,9 @@ class LitConfig(PreTrainedConfig):
             raise ValueError(f"n_action_steps must be from 1 to {self.chunk_size}, not {self.n_action_steps}.")
 
     @property
-    def observation_delta_indices(self) -> None:
-        """The policy sees only the present."""
-        return None
+    def observation_delta_indices(self) -> list[int] | None:
+        """The steps of a history, up to the present. Most policies see only the present."""
+        return list(range(1 - self.n_obs_steps, 1)) if self.n_obs_steps > 1 else None
 
     @property
     def action_delta_indices(self) -> list[int]:

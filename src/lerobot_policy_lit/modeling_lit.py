@@ -41,6 +41,7 @@ class LitPolicy(PreTrainedPolicy):
             self._trained = TrainedPolicy(find_checkpoint(folders[sources[-1]]), config.device, trusted)
         except RobolitError as error:
             raise RobolitError(str(error).replace("--trust-code", "--policy.trust_code=true")) from None
+        config.n_obs_steps = 1 + self._trained.history
         self._guard = Guard.of(self._trained, scale)
         require_fitting_launch(self._guard)
         self._trained.require_cameras_left(config.absent_cameras)
@@ -67,11 +68,20 @@ class LitPolicy(PreTrainedPolicy):
         self._action_queue: deque[Tensor] = deque()
         self._sent: np.ndarray | None = None
         self._admitted = False
+        self._looks: deque[dict[str, Tensor]] = deque(maxlen=self.config.n_obs_steps)
         self._blend, self._steps = self._trained.blender(), 0
 
     def supports_rtc(self) -> bool:
-        """Real-time chunking guides the flow's sampling."""
-        return True
+        """Real-time chunking guides the flow's sampling. It does not show a policy every step, as a history needs."""
+        return not self._trained.history
+
+    def _with_history(self, batch: dict[str, Any]) -> dict[str, Any]:
+        """`batch` with the steps before it, as a dataset stacks them. An episode's first fills those it lacks."""
+        if not self._trained.history:
+            return batch
+        look = {key: x.clone() for key, x in batch.items() if key == STATE or key.startswith(IMAGES)}
+        self._looks.extend([look] * (1 if self._looks else self.config.n_obs_steps))
+        return batch | {key: torch.stack([each[key] for each in self._looks], dim=1) for key in look}
 
     def _observation(self, batch: dict[str, Any]) -> Observation:
         state, task, frames = batch[STATE], batch["task"], dict[str, Any]()
@@ -93,6 +103,7 @@ class LitPolicy(PreTrainedPolicy):
     def _state(self, batch: dict[str, Any]) -> np.ndarray:
         """In the robot's units. An episode's first must look like the policy's."""
         states = self._trained.config.state_range.restore(batch[STATE].float().cpu().numpy())
+        states = states[:, -1] if states.ndim == 3 else states
         if not self._admitted:
             for state in states.round(4):
                 self._guard.require_state(state)
@@ -120,7 +131,8 @@ class LitPolicy(PreTrainedPolicy):
         """Normalised actions (batch, horizon, action size), within the limits of motion.
 
         With real-time chunking, LeRobot's guidance draws the chunk's start towards what is left of the last, and the
-        limits go on from the `inference_delay` actions of it that are executed meanwhile.
+        limits go on from the `inference_delay` actions of it that are executed meanwhile. A policy with a history
+        takes its steps stacked after the batch, and a single step as an episode's start.
         """
         rtc, state, left = self.config.rtc_config, self._state(batch), prev_chunk_left_over
 
@@ -133,7 +145,7 @@ class LitPolicy(PreTrainedPolicy):
 
     def select_action(self, batch: dict[str, Any], **_: Any) -> Tensor:
         """The next normalised action (batch, action size), limited against the last one and the present state."""
-        state = self._state(batch)
+        state, batch = self._state(batch), self._with_history(batch)
         if not self._action_queue:
             chunk = self._sample(batch)
             chunk = torch.from_numpy(self._blend(chunk.cpu().numpy(), self._steps)).to(chunk)

@@ -56,13 +56,14 @@ class PolicyOptions:
     """What is trained."""
 
     host: Part = "compact"
-    """What LIT is applied to: cnn, compact, smolvla, pi05, molmoact2, fastwam, imagewam, or package.module:Class.
-    Default: cnn for lit-robust, and else compact."""
+    """What LIT is applied to: cnn, compact, act, diffusion, smolvla, pi05, molmoact2, fastwam, imagewam, or
+    package.module:Class. Default: act or diffusion to start from such a checkpoint, cnn for lit-robust, and else
+    compact."""
     size: str = AUTO
     """full; tiny, which is random and needs no download; small, on cnn and compact; or cnn's large, for a GPU.
     Default: full, but small on tabletop."""
     backbone: str | None = None
-    """A foundation host's pretrained backbone: a folder or a Hub id. Default: the one that it was published with."""
+    """The host's pretrained backbone: a folder or a Hub id. Default: the one that it was published with."""
     host_options: dict[str, Any] = field(default_factory=dict)
     """Changes to the host's own options, such as '{"image_size": 112}'."""
     interface: dict[str, Any] = field(default_factory=dict)
@@ -83,9 +84,9 @@ class PolicyOptions:
     lora_rank: Whole = 0
     """Train the backbone in Stage 2 through LoRA adapters of this rank, at --lr. 0 adds none."""
     horizon: Annotated[int, Ge(1), Le(MAX_HORIZON)] = AUTO
-    """Actions in a chunk. Default: the host's, about one second's."""
+    """Actions in a chunk. Default: the host's, about one second's; 100 on act, and 63 on diffusion."""
     execute_steps: Count = AUTO
-    """Actions of each chunk that the trained policy executes before it looks again. Default: half."""
+    """Actions of each chunk that the trained policy executes before it looks again. Default: half, but all on act."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,9 +106,11 @@ class StagesConfig:
     stage1_batch_size: Count = AUTO
     """Default: --batch-size."""
     train_backbone: bool = False
-    """Train the backbone in Stage 2, as the paper does. Default: only on cnn; elsewhere it is slow on a CPU."""
+    """Train the backbone in Stage 2, as the paper does. Default: on cnn, act and diffusion; elsewhere it is
+    slow on a CPU."""
     start_from: str | None = None
-    """A post-trained robot checkpoint or a run, as a folder or a Hub id. Its backbone and its expert are kept."""
+    """A post-trained robot checkpoint or a run, as a folder or a Hub id. Its backbone and its expert are kept. One of
+    LeRobot's ACT or Diffusion Policy also sets the architecture, the cameras, the chunk and the normalisation."""
     from_stage1: Path | None = None
     """A run whose Stage 1 to take over. Its steps count towards --steps."""
 
@@ -145,7 +148,7 @@ class RuntimeConfig:
     keep: Count = 2
     """Recent checkpoints to keep. The last one of Stage 1 is kept besides."""
     cache_gb: Positive = 15.0
-    """Refuse to build a larger cache. Default: 100 for a foundation host, and else 15."""
+    """Refuse to build a larger cache. Default: 100 for a foundation host, act or diffusion, and else 15."""
     tracker: Literal["wandb", "tensorboard"] | None = None
     """Also send the metrics here. wandb uploads them."""
     device: Literal["auto", "cpu"] = "auto"

@@ -104,6 +104,8 @@ HOSTS = Registry(
     {
         "cnn": "robolit.hosts.cnn.host:CnnHost",
         "compact": "robolit.hosts.compact.host:CompactHost",
+        "act": "robolit.hosts.visuomotor.act:ActHost",
+        "diffusion": "robolit.hosts.visuomotor.diffusion:DiffusionHost",
         "smolvla": "robolit.hosts.foundation.smolvla:SmolVlaHost",
         "pi05": "robolit.hosts.foundation.pi05:Pi05Host",
         "molmoact2": "robolit.hosts.foundation.molmoact2:MolmoAct2Host",

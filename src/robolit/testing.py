@@ -62,7 +62,7 @@ def tiny_policy(host: str, recipe: str, show_language: bool = False) -> tuple[Po
 
 
 def random_batch(host: TrainableHost, seed: int = 0) -> Batch:
-    """Three samples of random numbers and pixels. The last lies near its episode's end."""
+    """Three samples of random numbers and pixels. The first begins its episode, and the last lies near its end."""
     generator, count = torch.Generator().manual_seed(seed), len(INSTRUCTIONS)
 
     def pixels(*frames: int) -> dict[str, Tensor]:
@@ -73,7 +73,7 @@ def random_batch(host: TrainableHost, seed: int = 0) -> Batch:
         return 2 * torch.rand(count, *shape, generator=generator) - 1
 
     instructions = INSTRUCTIONS[seed % count :] + INSTRUCTIONS[: seed % count]
-    return Batch(
+    batch = Batch(
         Observation(
             numbers(STATE_SIZE), instructions, pixels(), future_images=pixels(len(host.future_steps) or FUTURE_FRAMES)
         ),
@@ -82,6 +82,11 @@ def random_batch(host: TrainableHost, seed: int = 0) -> Batch:
         goal=numbers(STATE_SIZE),
         goal_valid=torch.tensor([True, True, False]),
     )
+    if not (steps := host.history):
+        return batch
+    seen = replace(batch.observation, past_states=numbers(steps, STATE_SIZE), past_images=pixels(steps))
+    begun = torch.tensor([[False], [True], [True]]).expand(count, steps)
+    return replace(batch, observation=seen, past_actions=numbers(steps, ACTION_SIZE), past_mask=begun)
 
 
 def fixed_noise(host: TrainableHost) -> Tensor:
@@ -112,9 +117,10 @@ def check_the_expert_sees_only_the_latents(name: str) -> None:
             latents = policy.condition(seen, None)[2]
             policy.interface.register_forward_hook(lambda *_: latents)
         actions = policy.sample(seen, noise)
+        parts = ["images", "state", *["instructions"] * host.reads_language]
         return {
             part: _gap(actions, policy.sample(replace(seen, **{part: getattr(other, part)}), noise))
-            for part in ("images", "instructions", "state")
+            for part in parts + ["past_images", "past_states"] * bool(host.history)
         }
 
     leaks = effects("lit", hold_latents=True)
@@ -137,7 +143,9 @@ def check_stage_1_reads_no_pixel_and_leaves_the_backbone(name: str) -> None:
         policy.enter(stage, train_backbone=stage == 1)
         batch = random_batch(host)
         traps: dict[str, Tensor] = dict.fromkeys(CAMERAS, torch.zeros(1).as_subclass(_Untouchable))
-        batch = replace(batch, observation=replace(batch.observation, images=traps, future_images=traps))
+        batch = replace(
+            batch, observation=replace(batch.observation, images=traps, past_images=traps, future_images=traps)
+        )
         before = {parameter: parameter.detach().clone() for parameter in policy.parameters()}
         policy.train()(batch).loss.backward()
         torch.optim.AdamW(policy.parameters()).step()
@@ -205,7 +213,11 @@ def check_a_sample_does_not_depend_on_its_batch(name: str) -> None:
         _require(together.shape == (len(noise), HORIZON, ACTION_SIZE), f"The actions have shape {together.shape}.")
         for row in (slice(index, index + 1) for index in range(len(noise))):
             images = {camera: frames[row] for camera, frames in seen.images.items()}
-            alone = policy.sample(Observation(seen.state[row], seen.instructions[row], images), noise[row])
+            one = Observation(seen.state[row], seen.instructions[row], images)
+            if seen.past_states is not None:
+                past = {camera: frames[row] for camera, frames in seen.past_images.items()}
+                one = replace(one, past_states=seen.past_states[row], past_images=past)
+            alone = policy.sample(one, noise[row])
             _require(_gap(alone, together[row]) < SMALLEST_EFFECT, f"In {recipe}, a sample depends on its batch.")
 
 
@@ -233,7 +245,11 @@ def check_padding_and_absent_cameras_are_ignored(name: str) -> None:
         }
         actions = policy.sample(seen, noise)
         _require(actions.isfinite().all(), f"With no camera at all, {recipe}'s actions are not finite.")
-        moved = _gap(actions, policy.sample(replace(seen, images=swapped), noise))
+        past = {
+            camera: clips.where(present[camera][:, None, None, None, None], other.observation.past_images[camera])
+            for camera, clips in seen.past_images.items()
+        }
+        moved = _gap(actions, policy.sample(replace(seen, images=swapped, past_images=past), noise))
         _require(moved == 0, f"In {recipe}, an absent camera's pixels moved the actions by {moved}.")
 
         past_the_end = replace(batch, actions=batch.actions.where(batch.action_mask[..., None], other.actions))
@@ -243,6 +259,17 @@ def check_padding_and_absent_cameras_are_ignored(name: str) -> None:
         host.encode = scrambling(host.encode)  # type: ignore[method-assign]
         moved = _gap(actions, policy.sample(seen, noise))
         _require(moved == 0, f"In {recipe}, masked tokens moved the actions by {moved}.")
+
+
+def check_a_missing_history_is_the_present_repeated(name: str) -> None:
+    """A host with a history, given none, acts as at an episode's start."""
+    policy, host = tiny_policy(name, "baseline")
+    seen, noise = replace(random_batch(host).observation, future_images={}), fixed_noise(host)
+    if seen.past_states is not None:
+        still = {camera: seen.images[camera][:, None].expand_as(clips) for camera, clips in seen.past_images.items()}
+        repeated = replace(seen, past_states=seen.state[:, None].expand_as(seen.past_states), past_images=still)
+        actions = (policy.sample(x, noise) for x in (repeated, replace(seen, past_states=None, past_images={})))
+        _require(_gap(*actions) < SMALLEST_EFFECT, "Without a history, it does not act as at an episode's start.")
 
 
 def check_guidance_steers_the_sampler(name: str) -> None:

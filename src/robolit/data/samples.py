@@ -1,6 +1,7 @@
 """A dataset as training samples: normalised states, action chunks, goals, and a held-out split."""
 
 from collections import defaultdict
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -71,6 +72,7 @@ class Samples:
         goals, valid = zip(*(goals_ahead(poses, horizon) for poses in self.poses.split(lengths)), strict=True)
         self.goals, self.goal_valid = torch.cat(goals), torch.cat(valid)
         self.last_rows = dataset.last_rows
+        self.first_rows = np.repeat([episode.rows.start for episode in dataset.episodes], lengths)
         self.hold_out(held_out_episodes(dataset, held_out))
 
     @cached_property
@@ -101,8 +103,18 @@ class Samples:
         self.held_out_episodes = positions
         self.is_held_out = np.repeat(np.isin(np.arange(len(lengths)), positions), lengths)
 
-    def frames(self, rows: np.ndarray) -> dict[str, Tensor]:
-        """Decodes each camera's (rows, 3, height, width) bytes at rising `rows`."""
+    def past_rows(self, rows: np.ndarray, history: int) -> np.ndarray:
+        """(rows, history): those before each, oldest first. An episode's first stands in for those before it."""
+        return np.maximum(rows[:, None] + np.arange(-history, 0), self.first_rows[rows, None])
+
+    def frames(self, rows: np.ndarray, history: int = 0) -> dict[str, Tensor]:
+        """Decodes each camera's (rows, 3, height, width) bytes at rising `rows`.
+
+        With a `history` they are clips that end at those rows: (rows, history + 1, 3, height, width).
+        """
+        if history:
+            distinct, places = np.unique(np.column_stack([self.past_rows(rows, history), rows]), return_inverse=True)
+            return {camera: x[places.reshape(len(rows), -1)] for camera, x in self.frames(distinct).items()}
         dataset, found = self.dataset, {camera: list[Tensor]() for camera in self.dataset.cameras}
         for episode in dataset.episodes:
             if steps := [row - episode.rows.start for row in rows.tolist() if row in episode.rows]:
@@ -116,14 +128,23 @@ class Samples:
             for camera, frames in found.items()
         }
 
-    def batch(self, rows: np.ndarray, device: torch.device) -> Batch:
-        """The samples at these rows of the dataset, without images."""
+    def batch(self, rows: np.ndarray, device: torch.device, history: int = 0) -> Batch:
+        """The samples at these rows of the dataset, each with a `history` of so many steps, and without images."""
         chunk, last = rows[:, None] + np.arange(self.horizon), self.last_rows[rows, None]
-        return Batch(
+        batch = Batch(
             Observation(self.states[rows].to(device), [self.dataset.instructions[row] for row in rows]),
             actions=self.actions[np.minimum(chunk, last)].to(device),
             action_mask=torch.from_numpy(chunk <= last).to(device),
             goal=self.goals[rows].to(device),
             goal_valid=self.goal_valid[rows].to(device),
             pose=self.poses[rows].to(device),
+        )
+        if not history:
+            return batch
+        past = self.past_rows(rows, history)
+        return replace(
+            batch,
+            observation=replace(batch.observation, past_states=self.states[past].to(device)),
+            past_actions=self.actions[past].to(device),
+            past_mask=torch.from_numpy(past == rows[:, None] + np.arange(-history, 0)).to(device),
         )

@@ -9,6 +9,7 @@ import numpy as np
 
 from robolit.deploy.arm import Arm
 from robolit.policy.acting import ActingPolicy
+from robolit.policy.history import History
 from robolit.policy.protocol import Query
 
 
@@ -43,13 +44,14 @@ class Controller:
         # A policy with a memory keeps its own queue, and must see every step.
         self._pace = Pace(1) if policy.has_memory else pace
         self._policy, self._arm, self._thinker, self._blend = policy, arm, thinker, policy.blender()
+        self._history = History(policy.history)
         self._plan = np.empty((0, 0))  # the actions from this step on
         self._asked, self._step = -math.inf, 0
         self._answer: Future[np.ndarray] | None = None
 
     def __call__(self, query: Query) -> np.ndarray:
         """The action for this step, of shape (action size,). `query` is what the robot sees now."""
-        pace, step = self._pace, self._step
+        pace, step, query = self._pace, self._step, self._history(query)
         if not self._answer and (step >= self._asked + pace.execute_steps or not len(self._plan)):
             # A camera may write its next frame over this one.
             images = {name: None if image is None else np.array(image) for name, image in query.images.items()}

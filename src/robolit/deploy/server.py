@@ -69,6 +69,7 @@ class _Service:
             "state": trained.state_names,
             "action": trained.limits.names if trained.limits else None,
             **{name: getattr(trained, name) for name in ("horizon", "execute_steps", "fps")},
+            **({"horizon": 1, "execute_steps": 1} if self._policy.stepwise else {}),
             "units": " or ".join(self._guard.limits.units or []) or None,
             "limit_scale": self._guard.scale,
             "max_prompt_characters": openpi.MAX_TEXT,
@@ -87,7 +88,7 @@ class _Service:
             query = replace(query, images={**query.images, **absent}, slot=client.slot, step=step)
             start = time.perf_counter()
             understood = self.worker.submit(self._policy.understand, query.instruction).result()
-            (actions,) = self.worker.submit(self._policy.predict_batch, [query]).result()
+            actions = self.worker.submit(self._policy.answer, query).result()
             if not client.answered:
                 self._guard.require_state(query.state)
             actions = self._guard.chunk(client.blend(actions, step) if told_step else actions, query.state)

@@ -13,6 +13,7 @@ from robolit.errors import RobolitError, UnknownInstruction
 from robolit.evaluation import sim_worker
 from robolit.evaluation.contract import Benchmark, Episode
 from robolit.evaluation.worker import Worker, WorkerCrash, available_cores
+from robolit.policy.history import History
 from robolit.policy.protocol import EvalPolicy, Query
 from robolit.seeds import seed_for
 
@@ -100,13 +101,17 @@ class _Lane(Thread):
         seed = seed_for(self.runner.seed, *episode.key)
         look: sim_worker.Look | None = self._worker.call(sim_worker.begin, benchmark, episode, seed, cameras)
         taken: list[np.ndarray] = []
+        history, pieces = History(self.runner.policy.history), list[np.ndarray]()
         while look and (step := len(taken)) < episode.max_steps:
-            self.runner.events.put(Query(*look, episode.instruction, seed_for(seed, step), self.slot, step))
-            if (chunk := self.answers.get()) is None:
-                raise _Stopped
-            if not len(chunk):
-                return Outcome(episode, False, step, time.monotonic() - started, refused=True)
-            chunk = chunk[: episode.max_steps - step]
+            query = history(Query(*look, episode.instruction, seed_for(seed, step), self.slot, step))
+            if not pieces:
+                self.runner.events.put(query)
+                if (chunk := self.answers.get()) is None:
+                    raise _Stopped
+                if not len(chunk):
+                    return Outcome(episode, False, step, time.monotonic() - started, refused=True)
+                pieces = history.pieces(chunk[: episode.max_steps - step])
+            chunk = pieces.pop(0)
             wanted = cameras if step + len(chunk) < episode.max_steps else ()
             states, look = self._worker.call(sim_worker.act, chunk, wanted)
             taken += list(chunk[: len(states)])

@@ -10,6 +10,7 @@ __all__ = ["FrameEncoder", "Size", "Stack", "TrainableHost", "host_class"]
 
 # What each one's extra, of the same name, brings.
 _NEEDS = {"smolvla": "num2words", "pi05": "sentencepiece", "fastwam": "diffusers", "imagewam": "diffusers"}
+_NEEDS |= {"diffusion": "diffusers"}
 
 
 def host_class(name: Any, trusted: bool = True) -> type[TrainableHost]:

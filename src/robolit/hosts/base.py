@@ -68,6 +68,7 @@ class Stack:
     layers: Iterable[nn.Module]
     tokens: int
     coupled: bool = False  # whether the interface reads these tokens
+    features: int = 0  # in a layer of convolutions, the numbers that enter and leave them for each token
 
 
 class FrameEncoder(nn.Module, ABC):
@@ -96,6 +97,7 @@ class TrainableHost(Host):
     # For a world model: it is given the frames that lie these many steps ahead.
     sees_future: ClassVar[bool] = False
     future_steps: tuple[int, ...] = ()
+    ensembling: float | None = None  # With this coefficient, chunks are joined by ACT's temporal ensembling.
     grows: ClassVar[bool] = False
     bf16_on_cpu: ClassVar[bool] = False  # whether --precision auto takes bf16 on a CPU that has it
 

@@ -34,6 +34,9 @@ class Host(nn.Module, ABC):
     semantic_width: int
     visual_width: int
     noise_shape: tuple[int, int]  # of one sample's noise; a host that pads its actions pads this too
+    reads_language: bool = True
+    # The steps before the present that it sees too. Given fewer, it repeats the first, as at an episode's start.
+    history: int = 0
     # While it is given only a part of a batch: that part's first row, and the whole batch's size.
     place_in_batch: tuple[int, int] | None = None
     # For attention maps: which of an expert layer's attentions reads its tokens, which come first among its keys and
@@ -55,12 +58,20 @@ class Host(nn.Module, ABC):
     @abstractmethod
     def action_loss(
         self, conditioning: Any, actions: Tensor, mask: Tensor, noise: Tensor | None, time: Tensor | None
-    ) -> Tensor:
-        """The host's own objective. `time` is the noise level, from 0 to 1. It draws what it is not given."""
+    ) -> Tensor | dict[str, Tensor]:
+        """The host's own objective. `time` is the noise level, from 0 to 1. It draws what it is not given.
+
+        The `actions` end with the chunk; before it come those of any past steps. An objective in several parts gives
+        them by name, weighted: "action", and others that are means over the samples.
+        """
 
     @abstractmethod
     def sample(self, conditioning: Any, noise: Tensor, guidance: Guidance | None = None) -> Tensor:
         """The host's own sampler: (batch, horizon, action size), normalised."""
+
+    def attention(self, conditioning: Any) -> dict[Source, Tensor] | None:
+        """For attention maps, if a host of one coupling layer must work them out: each source's (batch, tokens)."""
+        return None
 
     def counted_by_action_loss(self, mask: Tensor) -> int:
         """What `action_loss` is a mean over. Parts of a batch are weighted by it, so that they add up to the whole."""

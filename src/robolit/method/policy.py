@@ -62,6 +62,11 @@ class Policy(nn.Module):
         self.pose_decoder = PoseDecoder(config, goal_size) if recipe.stage2.pose_loss else None
         self.enter(2)
 
+    @property
+    def history(self) -> int:
+        """The past steps that the host is given. A transform changes one moment, which its past would give away."""
+        return 0 if self.recipe.transforms else self.host.history
+
     def enter(self, stage: int, train_backbone: bool = False) -> None:
         """Switches to Stage 1 or 2, and freezes all that does not learn in it."""
         chosen = {1: self.recipe.stage1, 2: self.recipe.stage2}.get(stage)
@@ -108,11 +113,11 @@ class Policy(nn.Module):
     def forward(self, batch: Batch, noise: Tensor | None = None, time: Tensor | None = None) -> Output:
         """The stage's losses on a batch. The host draws the `noise` and its level, `time`, unless they are given."""
         conditioning, features, latents = self.condition(batch.observation, batch.goal)
-        action_loss = self.host.action_loss(conditioning, batch.actions, batch.action_mask, noise, time)
+        own = self.host.action_loss(conditioning, *batch.targets(), noise, time)
         decoded = self.decode_goal(features, latents) if self.stage.pose_loss else None
         inputs = LossInputs(batch, features, latents, decoded, self.interface)
         terms = {term.name: term.function(inputs) for term in self.stage.losses}
-        parts = {"action": action_loss} | features.losses | terms
+        parts = (own if isinstance(own, dict) else {"action": own}) | features.losses | terms
         return Output(self.stage.total(parts), parts, decoded)
 
     @torch.no_grad()

@@ -82,6 +82,19 @@ class Observation:
     # (batch, frames, 3, height, width): only the targets of a world model's own loss.
     future_images: dict[str, Tensor] = field(default_factory=dict)
     future_mask: Tensor | None = None  # (batch, frames), false past the episode's end
+    # For a host with a history, the steps just before, oldest first. An episode's first stands in for those before it.
+    past_states: Tensor | None = None  # (batch, steps, state size)
+    past_images: dict[str, Tensor] = field(default_factory=dict)  # (batch, steps, 3, height, width)
+
+    def states(self) -> Tensor:
+        """(batch, steps, state size): the past states that it holds, and then the present one."""
+        now = self.state[:, None]
+        return now if self.past_states is None else torch.cat([self.past_states, now], dim=1)
+
+    def clip(self, camera: str) -> Tensor:
+        """(batch, steps, 3, height, width): the past frames that it holds of one camera, and then the present one."""
+        now = self.images[camera][:, None]
+        return torch.cat([self.past_images[camera], now], dim=1) if camera in self.past_images else now
 
 
 @dataclass(frozen=True)
@@ -96,3 +109,12 @@ class Batch:
     pose: Tensor | None = None  # what the goal is now, if that is not the state; only to measure against
     # By camera, (batch, points, 2): places that the first queries should find. The image spans -1 to 1.
     image_points: dict[str, Tensor] = field(default_factory=dict)
+    # The actions at the observation's past steps, (batch, steps, action size), and false before the episode's start.
+    past_actions: Tensor | None = None
+    past_mask: Tensor | None = None
+
+    def targets(self) -> tuple[Tensor, Tensor]:
+        """The actions and the mask that a host's loss is given: any past steps', and then the chunk's."""
+        if self.past_actions is None or self.past_mask is None:
+            return self.actions, self.action_mask
+        return torch.cat([self.past_actions, self.actions], dim=1), torch.cat([self.past_mask, self.action_mask], dim=1)

@@ -23,10 +23,12 @@ class ActingPolicy(ABC):
     Attributes:
         config: Gives its `image_sizes`, `state_names`, `horizon`, `execute_steps`, `fps` and `limits`.
         has_memory: Whether it must be shown every step. It then gives one action at a time.
+        history: The steps that `predict_batch` wants in each query's `past`.
     """
 
     config: Any
     has_memory = False
+    history = 0
     _steps = 0
 
     @abstractmethod
@@ -43,10 +45,19 @@ class ActingPolicy(ABC):
         """Those that it looks at."""
         return tuple(self.config.image_sizes)
 
+    @property
+    def stepwise(self) -> bool:
+        """Whether `predict` and `answer` must be called at every step, and give one action each time."""
+        return self.has_memory
+
+    def answer(self, query: Query) -> np.ndarray:
+        """The next actions, for a caller that keeps nothing of the episode but its `slot` and `step`."""
+        return self.predict_batch([query])[0]
+
     def predict(
         self, images: Mapping[str, ArrayLike | None], state: ArrayLike, instruction: str, seed: int | None = None
     ) -> np.ndarray:
-        """The next (horizon, action size) actions.
+        """The next (horizon, action size) actions, or (1, action size) if the policy is `stepwise`.
 
         Args:
             images: By camera, RGB bytes of shape (height, width, 3), or None for a camera that is absent.
@@ -54,12 +65,12 @@ class ActingPolicy(ABC):
             instruction: The task, in words.
             seed: Fixes the sampling noise.
         """
-        (chunk,) = self.predict_batch([Query(images, state, instruction, seed, step=self._steps)])
-        self._steps += self.has_memory
+        chunk = self.answer(Query(images, state, instruction, seed, step=self._steps))
+        self._steps += self.stepwise
         return chunk
 
     def reset(self) -> None:
-        """Begins a new episode for `predict`. Only a policy with a memory needs this."""
+        """Begins a new episode for `predict`. Only a `stepwise` policy needs this."""
         self._steps = 0
 
     def forget(self, slot: int) -> None:

@@ -36,6 +36,26 @@ class Blender:
         return chunk
 
 
+class Ensembler(Blender):
+    """ACT's temporal ensembling: a step's action is a mean over all chunks, the i-th weighing exp(-coefficient * i)."""
+
+    def __init__(self, coefficient: float) -> None:
+        super().__init__([], 1)
+        self._coefficient, self._counts = coefficient, np.zeros(0, int)
+
+    def __call__(self, chunk: np.ndarray, step: int) -> np.ndarray:
+        counts, chunk = np.zeros(chunk.shape[-2], int), chunk.copy()
+        if self._last is not None and step > self._last_step:
+            left = slice(step - self._last_step, step - self._last_step + len(counts))
+            count = len(earlier := self._counts[left])
+            weights = np.exp(-self._coefficient * np.arange(earlier.max(initial=0) + 1))
+            old = 1 - (weights / weights.cumsum())[earlier, None]
+            chunk[..., :count, :] += (old * (self._last[..., left, :] - chunk[..., :count, :])).astype(chunk.dtype)
+            counts[:count] = earlier
+        self._last, self._last_step, self._counts = chunk, step, counts + 1
+        return chunk
+
+
 def blended(
     predict_batch: Callable[[Sequence[Query]], Iterable[np.ndarray]], make: Callable[[], Blender]
 ) -> Callable[[Sequence[Query]], list[np.ndarray]]:

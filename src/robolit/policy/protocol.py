@@ -19,6 +19,7 @@ class Query:
         seed: Fixes the policy's sampling noise.
         slot: For a policy with a memory, which of the episodes in progress this is.
         step: The steps taken so far in that episode. Zero starts a new one.
+        past: For a policy with a history, the steps just before, oldest first. The first stands in for any missing.
     """
 
     images: Mapping[str, ArrayLike | None]
@@ -27,6 +28,7 @@ class Query:
     seed: int | None = None
     slot: int = 0
     step: int = 0
+    past: Sequence["Query"] = ()
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class EvalPolicy:
         fps: The rate that it was trained at, in Hz.
         origin: The `simulator` and the `render` that its dataset came from.
         instructions: Those that it was trained on.
+        history: The steps that it wants in each query's `past`.
     """
 
     predict_batch: Callable[[Sequence[Query]], Iterable[np.ndarray]]
@@ -58,13 +61,16 @@ class EvalPolicy:
     fps: float | None = None
     origin: dict[str, str] = field(default_factory=dict)
     instructions: list[str] = field(default_factory=list)
+    history: int = 0
 
     def with_cameras(self, sources: Mapping[str, str]) -> "EvalPolicy":
         """The same policy under other camera names. `sources` gives the new name for each of its own."""
 
+        def renamed(query: Query) -> Query:
+            images = {name: query.images[source] for name, source in sources.items()}
+            return replace(query, images=images, past=tuple(map(renamed, query.past)))
+
         def predict_batch(queries: Sequence[Query]) -> Iterable[np.ndarray]:
-            return self.predict_batch(
-                [replace(q, images={name: q.images[source] for name, source in sources.items()}) for q in queries]
-            )
+            return self.predict_batch([renamed(query) for query in queries])
 
         return replace(self, predict_batch=predict_batch, cameras=tuple(dict.fromkeys(sources.values())))

@@ -24,7 +24,7 @@ def _epoch_order(count: int, seed: int, epoch: int) -> np.ndarray:
 
 def plain_batch(policy: Policy, samples: Samples, rows: np.ndarray, frames: Mapping[str, Frames]) -> Batch:
     """The samples at `rows` with these `frames`, as the policy's recipe shows them, and with nothing random."""
-    batch = samples.batch(rows, next(policy.parameters()).device)
+    batch = samples.batch(rows, next(policy.parameters()).device, policy.history)
     for transform in policy.recipe.transforms:
         batch = transform(batch, BatchSource(samples, rows))
     return replace(batch, observation=observe(policy.host, batch.observation, frames))  # type: ignore[arg-type]
@@ -41,6 +41,7 @@ class Batches:
         device: Where they go.
         transforms: The recipe's.
         steps: The stage's length.
+        history: The past steps that each sample holds.
     """
 
     def __init__(
@@ -52,16 +53,17 @@ class Batches:
         device: torch.device,
         transforms: Sequence[Callable[[Batch, BatchSource], Batch]] = (),
         steps: int = 1,
+        history: int = 0,
     ) -> None:
         self.samples, self.images, self.size, self.seed, self.device = samples, images, size, seed, device
         self.transforms, self.steps = [images.read, *transforms, images.finish] if images else transforms, steps
-        self._recipes = transforms
+        self._recipes, self.history = transforms, history
         rows = images.rows if images else np.arange(len(samples.states))
         self.training_rows, held_out = rows[~samples.is_held_out[rows]], rows[samples.is_held_out[rows]]
         self.held_out_rows = held_out[:: len(held_out) // MAX_HELD_OUT_SAMPLES + 1]
 
     def _batch(self, rows: np.ndarray, draw: Draw | None) -> Batch:
-        batch, source = self.samples.batch(rows, self.device), BatchSource(self.samples, rows, draw)
+        batch, source = self.samples.batch(rows, self.device, self.history), BatchSource(self.samples, rows, draw)
         for transform in self.transforms:
             batch = transform(batch, source)
         return batch
@@ -80,7 +82,7 @@ class Batches:
     def numbers(self, step: int) -> Batch:
         """The step's whole batch without images, to count what its parts hold."""
         rows = self.rows(step)
-        batch = self.samples.batch(rows, torch.device("cpu"))
+        batch = self.samples.batch(rows, torch.device("cpu"), self.history)
         for transform in self._recipes:
             batch = transform(batch, BatchSource(self.samples, rows))
         return batch

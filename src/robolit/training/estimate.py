@@ -37,11 +37,12 @@ def _stack_bytes(stack: Stack, layout: ParallelConfig, idle: set[nn.Parameter]) 
     kept = passing = 0.0
     for layer in stack.layers:
         maps = [module for module in layer.modules() if isinstance(module, nn.Linear)]
-        features = sum(linear.in_features + linear.out_features for linear in maps)
+        features = stack.features + sum(linear.in_features + linear.out_features for linear in maps)
         inside = stack.tokens * features * KEPT_PER_FEATURE * (2 if layout.bf16 else 4)
         passing = max(passing, inside)
         if not idle.issuperset(layer.parameters()):
-            kept += stack.tokens * 4 * min(linear.in_features for linear in maps) if layout.checkpointing else inside
+            entering = stack.features // 8 if stack.features else min((x.in_features for x in maps), default=0)
+            kept += stack.tokens * 4 * entering if layout.checkpointing else inside
     return kept, passing
 
 

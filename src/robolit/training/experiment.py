@@ -27,7 +27,7 @@ from robolit.registry import GOALS
 from robolit.storage import differences, digest
 from robolit.training.resolve import Options, checked, data_options, identity, layered, recipe_of, resolve
 from robolit.training.robust import usual_parts
-from robolit.training.start import stage1_of
+from robolit.training.start import stage1_of, with_start_options
 
 # Files may move. What they hold is compared instead.
 LOCATIONS = ("data", "urdf", "calibration", "from_stage1")
@@ -112,7 +112,7 @@ class Experiment:
         """
         given = checked(options | {"data": list(map(str, listed(data))), "out": Path(out or "").expanduser()})
         manifest = Run(given["out"]).manifest() if out else None
-        return cls._resumed(given, manifest) if manifest else cls._new(given, footage, processes)
+        return cls._resumed(given, manifest) if manifest else cls._new(with_start_options(given), footage, processes)
 
     @classmethod
     def _new(cls, given: Options, with_images: bool, processes: int) -> "Experiment":

@@ -97,9 +97,9 @@ def unrelated(actions: Tensor) -> float:
 
 
 def _with_images_of(observation: Observation, others: Tensor) -> Observation:
-    parts = (observation.images, observation.encoded_images, observation.present)
-    images, encoded, present = ({camera: x[others] for camera, x in part.items()} for part in parts)
-    return replace(observation, images=images, encoded_images=encoded, present=present)
+    parts = (observation.images, observation.encoded_images, observation.present, observation.past_images)
+    images, encoded, present, past = ({camera: x[others] for camera, x in part.items()} for part in parts)
+    return replace(observation, images=images, encoded_images=encoded, present=present, past_images=past)
 
 
 @contextmanager
@@ -176,7 +176,7 @@ def check_health(policy: Policy, samples: Samples, held_out: dict[str, float]) -
     if Source.LATENTS not in sees and not policy.stage.pose_loss:
         return []
     distinct, places = np.unique(rows, return_inverse=True)
-    frames = samples.frames(distinct) if policy.stage.images else {}
+    frames = samples.frames(distinct, policy.history) if policy.stage.images else {}
     groups = places.reshape(AT_ONCE, -1).T  # A group's frames lie far apart.
     batches = [plain_batch(policy, samples, distinct[x], {name: frames[name][x] for name in frames}) for x in groups]
     if Source.LATENTS in sees:

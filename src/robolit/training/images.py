@@ -43,7 +43,7 @@ class Images:
         self, dataset: Dataset, host: TrainableHost, augmentation: Augmentation, features: bool, stride: int
     ) -> None:
         self.dataset, self.host, self.augmentation, self.stride = dataset, host, augmentation, stride
-        self.encoder = host.frame_encoder() if features else None
+        self.encoder = host.frame_encoder() if features and not host.history else None
         self._key = (type(host).__qualname__, host.image_size)
         self._last_rows = dataset.last_rows
         # Frames that the host would only enlarge are kept as they are.
@@ -138,7 +138,7 @@ class Images:
         return items.to(self._device)
 
     def read(self, batch: Batch, source: BatchSource) -> Batch:
-        """Adds one view's cached features, or the plain frames and any that the host foresees."""
+        """Adds one view's cached features, or the plain frames with any that the host remembers or foresees."""
         rows, draw, seen = source.rows, source.draw if self.augmentation != NONE else None, batch.observation
         offered = sum(cache.views for cache in self.caches)
         views = {name: draw.below(offered).numpy() if draw else np.zeros_like(rows) for name in self.dataset.cameras}
@@ -148,24 +148,36 @@ class Images:
 
         wanted = rows[:, None] + [0, *self.host.future_steps]
         kept = np.minimum(wanted, self._last_rows[rows, None])
-        clips = {x: self._read(kept.ravel(), x, np.zeros(kept.size, int)).unflatten(0, kept.shape) for x in views}
+        shown = np.hstack([source.samples.past_rows(rows, _history(seen)), kept])
+        clips = {x: self._read(shown.ravel(), x, np.zeros(shown.size, int)).unflatten(0, shown.shape) for x in views}
         if self.host.future_steps:
             seen = replace(seen, future_mask=torch.from_numpy(kept == wanted)[:, 1:].to(self._device))
         return replace(batch, observation=_with_clips(seen, clips))
 
     def finish(self, batch: Batch, source: BatchSource) -> Batch:
-        """Augments the frames, a sample's future as its present, and resizes them."""
+        """Augments the frames, a sample's past and future as its present, and resizes them."""
         seen = batch.observation
         if source.draw and self.augmentation != NONE:
             clips = {}
-            for camera, now in seen.images.items():
-                clip = torch.cat([now[:, None], seen.future_images[camera]], 1) if seen.future_images else now[:, None]
+            for camera in seen.images:
+                clip = seen.clip(camera)
+                clip = torch.cat([clip, seen.future_images[camera]], 1) if seen.future_images else clip
                 changed = self.augmentation(clip.flatten(0, 1), camera, source.draw.for_clips(clip.shape[1]))
                 clips[camera] = changed.unflatten(0, clip.shape[:2])
             seen = _with_clips(seen, clips)
-        return replace(batch, observation=observe(self.host, seen, seen.images))
+        frames = {camera: seen.clip(camera) for camera in seen.past_images} or seen.images
+        return replace(batch, observation=observe(self.host, seen, frames))
+
+
+def _history(observation: Observation) -> int:
+    return 0 if observation.past_states is None else observation.past_states.shape[1]
 
 
 def _with_clips(observation: Observation, clips: dict[str, Tensor]) -> Observation:
-    future = {camera: clip[:, 1:] for camera, clip in clips.items() if clip.shape[1] > 1}
-    return replace(observation, images={camera: clip[:, 0] for camera, clip in clips.items()}, future_images=future)
+    now = _history(observation)
+    return replace(
+        observation,
+        past_images={camera: clip[:, :now] for camera, clip in clips.items() if now},
+        images={camera: clip[:, now] for camera, clip in clips.items()},
+        future_images={camera: clip[:, now + 1 :] for camera, clip in clips.items() if clip.shape[1] > now + 1},
+    )

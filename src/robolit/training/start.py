@@ -4,14 +4,31 @@ from pathlib import Path
 from typing import Any
 
 from robolit.errors import RobolitError
-from robolit.hosts import TrainableHost
+from robolit.hosts import TrainableHost, host_class
 from robolit.hub import folder_or_download
 from robolit.parts import to_json
 from robolit.policy.checkpoint import CONFIG, WEIGHTS, Checkpoint
 from robolit.policy.config import PolicyConfig
+from robolit.policy.loading import lerobot_checkpoint
 from robolit.policy.run import MANIFEST, Run, find_checkpoint
 from robolit.storage import differences, read_json
+from robolit.training.resolve import checked
 from robolit.training.stopping import stage1_length
+
+# The types of LeRobot policy whose checkpoint chooses the host, of the same name, and its architecture.
+CHOOSE_THEIR_HOST = ("act", "diffusion")
+
+
+def with_start_options(given: dict[str, Any]) -> dict[str, Any]:
+    """A new run's options, laid over those that the checkpoint of `--start-from` sets, such as its architecture."""
+    if not given.get("start_from") or given.get("host", CHOOSE_THEIR_HOST[0]) not in CHOOSE_THEIR_HOST:
+        return given
+    if not (folder := lerobot_checkpoint(folder_or_download(given["start_from"], "model"))):
+        return given
+    if (host := given.get("host", read_json(folder / CONFIG).get("type"))) not in CHOOSE_THEIR_HOST:
+        return given
+    found = checked(host_class(host).options_for(folder, given) | {"host": host})  # type: ignore[attr-defined]
+    return found | given | {"host_options": found["host_options"] | given.get("host_options", {})}
 
 
 def start_from(source: str, host: TrainableHost) -> None:
@@ -20,7 +37,7 @@ def start_from(source: str, host: TrainableHost) -> None:
     if not folder.is_dir():
         raise RobolitError(f"--start-from takes a folder or a Hub id, and there is no folder {source}.")
     if not ((folder / MANIFEST).exists() or ((folder / CONFIG).exists() and "robolit" in read_json(folder / CONFIG))):
-        return host.adopt(str(folder))
+        return host.adopt(str(lerobot_checkpoint(folder) or folder))
     stored = find_checkpoint(folder).tensors(WEIGHTS)
     try:
         host.load_state_dict({key.removeprefix("host."): x for key, x in stored.items() if key.startswith("host.")})

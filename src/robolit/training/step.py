@@ -16,7 +16,7 @@ from robolit.training.parallel import ParallelConfig
 def _shares(host: Host, part: Batch, whole: Batch) -> dict[str, float]:
     """Each loss is a mean over something; a part counts by how much of that it holds."""
     shares: dict[str, float] = defaultdict(lambda: len(part.actions) / len(whole.actions))
-    shares["action"] = host.counted_by_action_loss(part.action_mask) / host.counted_by_action_loss(whole.action_mask)
+    shares["action"] = host.counted_by_action_loss(part.targets()[1]) / host.counted_by_action_loss(whole.targets()[1])
     shares["pose"] = int(part.goal_valid.sum()) / max(1, int(whole.goal_valid.sum()))
     return shares
 

@@ -90,7 +90,16 @@ class Trainer:
                 images.calibrate()
             images.fill()
         seed, transforms = seed_for(chosen.seed, stage.number), self.policy.recipe.transforms
-        batches = Batches(self.samples, images, stage.batch_size, seed, accelerator.device, transforms, stage.steps)
+        batches = Batches(
+            self.samples,
+            images,
+            stage.batch_size,
+            seed,
+            accelerator.device,
+            transforms,
+            stage.steps,
+            self.policy.history,
+        )
         model = self.layout.distribute(self.policy, accelerator.device).train()
         optimizer = build_optimizer(
             self.policy, stage.lr, optim.backbone_lr, optim.weight_decay, optim.muon, self.layout.bf16

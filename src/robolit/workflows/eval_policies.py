@@ -72,7 +72,8 @@ def untrained(trained: PolicyConfig, config: EvalConfig) -> EvalPolicy:
 
 def _ours(policy: TrainedPolicy, config: EvalConfig) -> EvalPolicy:
     predict = blended(policy.predict_batch, policy.blender)
-    return replace(untrained(policy.config, config), predict_batch=predict, identity=identity_of(policy))
+    known = untrained(policy.config, config)
+    return replace(known, predict_batch=predict, identity=identity_of(policy), history=policy.history)
 
 
 def _lerobot(policy: "LeRobotPolicy") -> EvalPolicy:

@@ -16,6 +16,8 @@ from robolit.evaluation.config import EvalConfig
 from robolit.evaluation.contract import CLEAN, Selection
 from robolit.evaluation.pool import WorkerPool
 from robolit.evaluation.worker import WorkerCrash, default_workers
+from robolit.policy.history import History
+from robolit.policy.protocol import Query
 from robolit.policy.trained import TrainedPolicy
 from robolit.progress import progress
 from robolit.seeds import seed_for
@@ -43,16 +45,18 @@ def roll_out(policy: TrainedPolicy, scenes: int) -> list[dict[str, Any]]:
         with pool.borrow() as worker:
             start = worker.call(sim_worker.begin, benchmark, episode, seed, cameras)
             look: sim_worker.Look | None = start
-            path = [start[1]]
+            path, history, pieces = [start[1]], History(policy.history), list[np.ndarray]()
             while look and len(path) <= episode.max_steps:
                 frames = {name: torch.from_numpy(look[0][key]).permute(2, 0, 1)[None] for name, key in sources.items()}
                 images = {
                     name: x if x is None else x[0].permute(1, 2, 0) for name, x in edits.edited(edit, frames).items()
                 }
-                with thinking:
-                    chunk = policy.predict(images, look[1], episode.instruction, seed_for(seed, len(path)))
-                actions = chunk[: min(scored.execute_steps, episode.max_steps + 1 - len(path))]
-                states, look = worker.call(sim_worker.act, actions, cameras)
+                query = history(Query(images, look[1], episode.instruction, seed_for(seed, len(path))))
+                if not pieces:
+                    with thinking:
+                        (chunk,) = policy.predict_batch([query])
+                    pieces = history.pieces(chunk[: min(scored.execute_steps, episode.max_steps + 1 - len(path))])
+                states, look = worker.call(sim_worker.act, pieces.pop(0), cameras)
                 path += states
         advance()
         places = benchmark.hand_positions(np.array(path, float)).round(4).tolist()

@@ -91,15 +91,20 @@ def _accelerator(runtime: RuntimeConfig) -> Accelerator:
     return Accelerator(cpu=cpu, log_with=runtime.tracker, project_dir=runtime.out, kwargs_handlers=handlers)
 
 
-def _images(experiment: Experiment, host: TrainableHost) -> Images:
+def _images(experiment: Experiment, host: TrainableHost, history: int) -> Images:
     """With fewer frames than were settled, if the user has left that open and the cache would pass its limit."""
     data, limit = experiment.config.data, experiment.config.runtime.cache_gb
     make = partial(Images, experiment.samples.dataset, host, data.augmentation, data.cache == "features")
-    if (stride := (images := make(data.frame_stride)).stride_within(limit)) == data.frame_stride:
+    if history and experiment.given.get("frame_stride", 1) > 1:
+        raise RobolitError(f"{host.spec.host} also sees the frames just before each one. Drop --frame-stride.")
+    images = make(1 if history else data.frame_stride)
+    if (stride := images.stride_within(limit)) == images.stride:
         return images
     size = (
         f"The frame cache would take {sum(x.size for x in images.caches) / 1e9:.3g} GB, above the limit of {limit:g}."
     )
+    if history:
+        raise RobolitError(f"{size} Raise --cache-gb, or give a smaller image_size in --host-options.")
     if experiment.stored or host.sees_future or {"cache_gb", "frame_stride"} & experiment.given.keys():
         raise RobolitError(f"{size} Raise --cache-gb, or keep fewer frames with --frame-stride {stride}.")
     note(f"{size} So one frame in {stride} is trained on; --cache-gb raises the limit.")
@@ -166,10 +171,14 @@ def _train(experiment: Experiment) -> TrainResult:
     torch.manual_seed(config.stages.seed)
     policy, host = _build(config, None if run.saved_steps() else config.stages.start_from)
     host.fit(samples.states, samples.actions)
+    if not host.reads_language and (tasks := len(set(dataset.instructions))) > 1:
+        note(f"Warning: {config.policy.host} reads no language, so it cannot be told which of the {tasks} tasks to do.")
+    if host.history > policy.history:
+        note(f"Left out: the history of frames, which the transforms of {recipe.name} cannot change.")
     policy.to(device)
     wordiest = max(range(len(dataset.instructions)), key=lambda row: len(dataset.instructions[row]))
     host.encode(samples.batch(np.array([wordiest]), device).observation, with_images=False)
-    if images := _images(experiment, host) if recipe.stage2.images else None:
+    if images := _images(experiment, host, policy.history) if recipe.stage2.images else None:
         experiment = experiment.with_config(frame_stride=images.stride)
     _require_room(config := experiment.config, policy, images)
 

@@ -26,10 +26,12 @@ from robolit.testing import tiny_config, tiny_policy
 from tests.conftest import QUICK
 from tests.integration.hosts.upstream import POLICIES
 
-FOUNDATION = [host for host in HOSTS.ours if host not in ("cnn", "compact")]
+# The other two read no language, so they cannot tell LIBERO's tasks apart. hosts/test_visuomotor.py fits them.
+WITH_LANGUAGE = [host for host in HOSTS.ours if host not in ("act", "diffusion")]
+FOUNDATION = [host for host in WITH_LANGUAGE if host not in ("cnn", "compact")]
 
 
-@pytest.fixture(scope="module", params=HOSTS.ours)
+@pytest.fixture(scope="module", params=WITH_LANGUAGE)
 def run(request, libero_dataset, tmp_path_factory):
     options = {"size": "tiny", "horizon": 8, "steps": 300, "stage1_steps": 100, "held_out": 0, "augment": False}
     options |= {"batch_size": 8, "stage1_lr": 6e-3, "lr": 3e-3, "final_lr": 0.3}

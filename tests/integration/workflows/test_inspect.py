@@ -116,7 +116,8 @@ def test_every_host_is_inspected(host, toy, tmp_path):
     (found,) = robolit.inspect(run, data=toy, samples=2).document["runs"].values()
     assert set(found["health"]) == set(CHECKS) and found["health"]["firewall"]["figure"] == 0
     assert list(found["attention_shift"]) == [*EDITS, "no front", "no wrist", "instruction"]
-    assert all(change > 0 for change in found["chunk_change"].values()) and len(found["goal_error"]) == 4
+    unmoved = [edit for edit, change in found["chunk_change"].items() if not change > 0]
+    assert unmoved == ["instruction"] * (host in ("act", "diffusion")) and len(found["goal_error"]) == 4
 
 
 def test_on_the_tabletop_the_edits_are_played_and_the_goal_is_drawn(tabletop_runs, tmp_path, monkeypatch):

@@ -25,6 +25,8 @@ from robolit.training.parallel import ParallelConfig, recomputing
 OPTIONS = {"size": "tiny", "steps": 5, "stage1_steps": 2, "batch_size": 5, "horizon": 4, "train_backbone": True}
 OPTIONS |= {"save_every": 4, "lr": 1e-3, "device": "cpu"}
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "OMP_NUM_THREADS": "1"}
+# hosts/test_visuomotor.py splits the batches of the other two, in one process.
+SPLIT = [host for host in HOSTS.ours if host not in ("act", "diffusion")]
 
 
 def free_port():
@@ -59,13 +61,13 @@ def assert_same_training(run, expected, tolerance=1e-4):
 @pytest.fixture(scope="module")
 def alone(toy, tmp_path_factory):
     folder = tmp_path_factory.mktemp("alone")
-    return {host: robolit.train(toy, folder / host, host=host, **OPTIONS).run for host in HOSTS.ours}
+    return {host: robolit.train(toy, folder / host, host=host, **OPTIONS).run for host in SPLIT}
 
 
 @pytest.fixture(scope="module")
 def in_two(toy, tmp_path_factory):
     folder, runs = tmp_path_factory.mktemp("two"), []
-    for host in HOSTS.ours:
+    for host in SPLIT:
         sharded = {"fsdp": True, "gradient_checkpointing": host != "compact"}
         for name, options in (("copies", {"micro_batch_size": 2}), ("shards", sharded)):
             runs.append(OPTIONS | options | {"data": str(toy), "host": host, "out": str(folder / name / host)})
@@ -77,7 +79,7 @@ def in_two(toy, tmp_path_factory):
 
 
 @pytest.mark.parametrize("kind", ["copies", "shards"])
-@pytest.mark.parametrize("host", HOSTS.ours)
+@pytest.mark.parametrize("host", SPLIT)
 def test_two_processes_train_what_one_does(host, kind, alone, in_two):
     assert_same_training(in_two / kind / host, alone[host])
     assert robolit.load(in_two / kind / host).checkpoint.training == robolit.load(alone[host]).checkpoint.training
@@ -111,7 +113,7 @@ def test_accelerate_launch_resumes_after_one_process_is_killed(toy, tmp_path):
     assert_same_training(tmp_path / "two", robolit.train(toy, tmp_path / "one", **options).run)
 
 
-@pytest.mark.parametrize("host", HOSTS.ours)
+@pytest.mark.parametrize("host", SPLIT)
 def test_bf16_keeps_fp32_weights_and_nearly_the_same_losses(host, toy, alone, tmp_path):
     run = robolit.train(toy, tmp_path, host=host, precision="bf16", **OPTIONS).run
     ours, theirs = (read_lines(Run(x).metrics)[-1]["train"] for x in (run, alone[host]))
@@ -122,7 +124,7 @@ def test_bf16_keeps_fp32_weights_and_nearly_the_same_losses(host, toy, alone, tm
     }
 
 
-@pytest.mark.parametrize("name", HOSTS.ours)
+@pytest.mark.parametrize("name", SPLIT)
 def test_checkpointing_reaches_the_layers(name):
     policy, host = tiny_policy(name, "lit")
     policy.enter(2, train_backbone=True)

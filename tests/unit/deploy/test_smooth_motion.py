@@ -41,7 +41,7 @@ def test_episodes_are_blended_apart_and_each_begins_afresh():
 class Slow:
     """But for its first, it gives a chunk only once the arm has taken nine more steps."""
 
-    has_memory, config = False, SimpleNamespace(horizon=HORIZON, execute_steps=15, fps=FPS)
+    has_memory, history, config = False, 0, SimpleNamespace(horizon=HORIZON, execute_steps=15, fps=FPS)
 
     def __init__(self):
         self.steps, self.moved = 0, threading.Condition()

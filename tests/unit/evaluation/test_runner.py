@@ -106,3 +106,20 @@ def test_resuming_counts_nothing_twice_and_tries_errors_again(tmp_path):
     assert set(filmed) == {True, False} and len(list((tmp_path / "videos").iterdir())) == 2
     with av.open(str(tmp_path / filmed[True]["video"])) as video:
         assert list(video.decode())[-1].to_ndarray(format="rgb24").mean() > 195  # It arrives, as the episode did.
+
+
+@pytest.mark.parametrize("every", [1, 4])
+def test_a_history_is_the_steps_just_before_and_no_others_are_drawn(tmp_path, every):
+    asked, corridor = [], Corridor(tmp_path / "log", {})
+
+    def stride(queries):
+        asked.extend(queries)
+        return [np.full((4, 1), 0.5)] * len(queries)
+
+    list(Runner(corridor, EvalPolicy(stride, ("front",), every, history=2), 0, 1).run(episodes(1, 1, max_steps=9)))
+    assert [query.step for query in asked] == list(range(0, 9, every))
+    for query in asked:
+        behind = [float(query.state[0] - earlier.state[0]) for earlier in query.past]
+        assert behind == pytest.approx([1, 0.5][max(0, 2 - query.step) :])
+        assert all(x.images["front"][0, 0, 0] == int(20 * x.state[0]) for x in query.past)
+    assert corridor.count("draw") == {1: 9, 4: 7}[every]

@@ -101,9 +101,13 @@ def sample_with_attention(policy: Policy, observation: Observation, noise: Tenso
 
     # Guidance passes through a host's units, which rounds. So the chunk comes from a pass without it.
     chunk = host.sample(conditioning, noise)
-    if features.grids:
+    told = host.attention(conditioning) if features.grids else None
+    if features.grids and not told:
         host.sample(conditioning, noise, watch)
     onward, total = _latents_to_patches(policy, features) if latents and features.grids else [], torch.zeros(())
+    if told:
+        through = (told[Source.LATENTS][:, None] @ onward[0])[:, 0] if onward else total
+        return chunk, _shares(told.get(Source.VISUAL, total) + through, features)
     if not steps:  # An expert without attention over its tokens takes every latent alike, and may attend to patches.
         with Recorder() as whole:
             host.sample(conditioning, noise)

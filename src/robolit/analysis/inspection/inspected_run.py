@@ -81,8 +81,8 @@ class InspectedRun:
         return next(episode for episode in self.samples.dataset.episodes if row in episode.rows)
 
     def frames(self, rows: np.ndarray) -> dict[str, Tensor]:
-        """Of rising rows, at the size that the policy was trained on."""
-        return self.samples.frames(rows) if self.cameras else {}
+        """Of rising rows, at the size that the policy was trained on. With a history they are clips."""
+        return self.samples.frames(rows, self.policy.history) if self.cameras else {}
 
     def batch(self, rows: np.ndarray, frames: dict[str, Any]) -> Batch:
         """The samples at `rows` with these frames. A camera whose frames are None is absent."""

@@ -98,6 +98,7 @@ def _goals(subject: InspectedRun, rows: np.ndarray, frames: dict[str, Tensor]) -
     config, policy, decoded = subject.checkpoint.config, subject.policy, []
     for batch in _batches(subject, rows, frames, CLEAN):
         decoded.append(policy.decode_goal(*policy.condition(batch.observation, None)[1:]).cpu())
+    frames = {camera: x[:, -1] if policy.history else x for camera, x in frames.items()}
     if (frame := config.hand_frame) and (hand := subject.samples.hand):
         ahead = (frame.positions(goal, hand, rows) for goal in (subject.batch(rows, {}).goal, torch.cat(decoded)))
         return Film(frames, list("xyz"), hand.position[rows], *ahead)

@@ -1,6 +1,6 @@
 """What can be told from a policy's actions alone, so of LeRobot's checkpoints as of ours."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from robolit.data.motion import parked
 from robolit.data.samples import Samples
 from robolit.evaluation.contract import CLEAN
 from robolit.policy.acting import ActingPolicy
+from robolit.policy.history import History
 from robolit.policy.protocol import Query
 from robolit.training.health import partners, rms, unrelated
 
@@ -48,11 +49,12 @@ def play_back(policy: ActingPolicy, samples: Samples, episode: Episode) -> Playb
     """Shows the policy a recorded episode, and joins its chunks as on a robot. None if nothing moves in it."""
     dataset, every, blend, chunks = samples.dataset, policy.config.execute_steps, policy.blender(), []
     rows = episode.rows[: round(MAX_SECONDS * dataset.fps)]
-    looks = range(0, len(rows), every)
+    history, looks = History(policy.history), [step for step in range(len(rows)) if -step % every <= policy.history]
     footage = {camera: read_frames(dataset, episode, camera, looks) for camera in policy.cameras}
     for step in looks:
-        query = _query(samples, rows[step], {camera: next(frames) for camera, frames in footage.items()}, step)
-        chunks.append(blend(policy.predict_batch([query])[0], step)[:every])
+        query = history(_query(samples, rows[step], {camera: next(x) for camera, x in footage.items()}, step))
+        if not step % every:
+            chunks.append(blend(policy.predict_batch([query])[0], step)[:every])
     recorded = dataset.actions[rows.start : rows.stop]
     if len(rows) < 3 or not (moving := ~parked(recorded)).any():
         return None
@@ -66,13 +68,20 @@ class Probe:
 
     def __init__(self, policy: ActingPolicy, samples: Samples, rows: np.ndarray) -> None:
         self.policy, self.samples, self.rows = policy, samples, rows
-        self.frames = samples.frames(rows) if policy.cameras else {}
+        self.frames = samples.frames(rows, policy.history) if policy.cameras else {}
         self.clean = self._chunks(self.frames)
         self.demonstrated = samples.batch(rows, torch.device("cpu")).actions[:, : self.clean.shape[1]]
         self.unit = unrelated(self.demonstrated)
 
+    def _question(self, row: int, frames: dict[str, Tensor]) -> Query:
+        if not self.policy.history:
+            return _query(self.samples, row, frames)
+        rows = [*self.samples.past_rows(np.array([row]), self.policy.history)[0], row]
+        *past, now = (_query(self.samples, each, {x: frames[x][i] for x in frames}) for i, each in enumerate(rows))
+        return replace(now, past=past)
+
     def _chunks(self, frames: dict[str, Any]) -> Tensor:
-        queries = [_query(self.samples, row, {x: frames[x][i] for x in frames}) for i, row in enumerate(self.rows)]
+        queries = [self._question(row, {x: frames[x][i] for x in frames}) for i, row in enumerate(self.rows)]
         parts = [
             self.policy.predict_batch(queries[first : first + AT_ONCE]) for first in range(0, len(queries), AT_ONCE)
         ]
