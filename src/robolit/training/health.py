@@ -112,6 +112,9 @@ def _latents_forced(policy: Policy, latents: list[Tensor]) -> Iterator[None]:
 def _changes(policy: Policy, batch: Batch) -> list[float]:
     """How far things move when each sample gets another's images or latents."""
     seen, noise, others = batch.observation, fixed_noise(policy, batch), partners(len(batch.actions))
+    if encoder := policy.host.frame_encoder():  # type: ignore[operator]
+        # Once, for all four passes.
+        seen = replace(seen, images={}, encoded_images={name: encoder(x).float() for name, x in seen.images.items()})
     swapped = _with_images_of(seen, others)
     conditioning, _, latents = policy.condition(seen, None)
     chunk = policy.host.sample(conditioning, noise)
