@@ -1,6 +1,8 @@
 """An interface whose latents read where things are, and next to nothing of how they look."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import lru_cache
 
 import torch
 from torch import Tensor, nn
@@ -16,10 +18,20 @@ SHARPNESS = 3.0
 LOG_FLOOR = -30  # Smaller weights would be denormal numbers, which a CPU multiplies slowly.
 
 
+@lru_cache(maxsize=32)
+@torch.inference_mode(False)  # Training could never use what was made in that mode.
 def patch_centres(rows: int, columns: int, *, device: torch.device | None = None) -> Tensor:
-    """(rows * columns, 2): x and y of each patch, where the image spans -1 to 1 from its top left."""
+    """(rows * columns, 2): x and y of each patch, where the image spans -1 to 1 from its top left. Read-only."""
     y, x = ((2 * torch.arange(count, device=device) + 1) / count - 1 for count in (rows, columns))
     return torch.stack([x.repeat(rows), y.repeat_interleave(columns)], dim=1)
+
+
+@lru_cache(maxsize=32)
+@torch.inference_mode(False)
+def _powers(rows: int, columns: int, device: torch.device) -> Tensor:
+    """(rows * columns, 5): x, y, xx, yy and xy of each patch."""
+    x, y = patch_centres(rows, columns, device=device).T
+    return torch.stack([x, y, x * x, y * y, x * y], dim=1)
 
 
 def _scores(queries: Tensor, keys: Tensor) -> Tensor:
@@ -68,24 +80,33 @@ class SpatialSoftmaxInterface(nn.Module):
         """(batch, queries, rows, columns): one camera's heatmaps, before their softmax."""
         return _scores(self._queries(features)[camera], self._keys(features)[camera])
 
-    def _read(self, scores: Tensor, keys: Tensor) -> Tensor:
-        x, y = patch_centres(*scores.shape[2:], device=scores.device).T
+    @staticmethod
+    def _sums(scores: Tensor, keys: Tensor) -> Tensor:
+        """(batch, queries, 6 + width): the means of `_powers`, the log of the softmax's sum, and the mean key."""
+        powers, kind = _powers(*scores.shape[2:], scores.device), scores.device.type
         scores = scores.flatten(2).contiguous()
         logs = scores.log_softmax(dim=-1)
         total, heat = scores[..., :1] - logs[..., :1], logs.clamp(min=LOG_FLOOR).exp()
-        with torch.autocast("cuda", enabled=False), torch.autocast("cpu", enabled=False):  # bf16 would round places.
-            x, y, xx, yy, xy = (heat @ torch.stack([x, y, x * x, y * y, x * y], dim=1)).unbind(-1)
-        moments = torch.stack([x, y, xx - x * x, yy - y * y, xy - x * y], dim=-1)
-        return torch.cat([3 * moments, total / 5 - 1, 0.3 * self.appearance(heat @ keys)], dim=-1)
+        # bf16 would round the places.
+        with torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext():
+            sums = heat @ powers
+        return torch.cat([sums, total, heat @ keys], dim=-1)
 
     def forward(self, features: Features) -> list[Tensor]:
         """The latents (batch, latents, width), the same for each coupling layer. An absent camera reads zeros."""
         state, masks = features.state, features.by_camera(features.layers[-1].visual.mask)
         assert state is not None
-        readings = dict.fromkeys(self.cameras, state.new_zeros(len(state), QUERIES, READINGS))
-        queries = self._queries(features)
-        for camera, keys in self._keys(features).items():
-            readings[camera] = self._read(_scores(queries[camera], keys), keys.flatten(1, 2)) * masks[camera][:, :1, :1]
-        read = torch.cat(list(readings.values()), dim=1)
+        queries, keys = self._queries(features), self._keys(features)
+        sums = [
+            self._sums(_scores(queries[name], keys[name]), keys[name].flatten(1, 2))
+            if name in keys
+            else state.new_zeros(len(state), QUERIES, 6 + KEY_WIDTH)
+            for name in self.cameras
+        ]
+        present = [masks[name][:, 0, 0] if name in keys else torch.zeros_like(state[:, 0]) for name in self.cameras]
+        place, squares, product, total, key = torch.stack(sums, dim=1).split([2, 2, 1, 1, KEY_WIDTH], dim=-1)
+        moments = torch.cat([place, squares - place * place, product - place[..., :1] * place[..., 1:]], dim=-1)
+        read = torch.cat([3 * moments, total / 5 - 1, 0.3 * self.appearance(key)], dim=-1)
+        read = read * torch.stack(present, dim=1)[..., None, None]
         everything, places = (torch.cat([part.flatten(1), state], dim=1) for part in (read, read[..., :2]))
         return [(self.mlp(everything) + self.shortcut(places)).unflatten(1, (-1, self.width))] * len(features.layers)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -31,8 +32,8 @@ def observe(host: TrainableHost, observation: Observation, frames: Mapping[str, 
         if isinstance(given, Tensor):
             images[camera] = resized(given)
             continue
-        blank = torch.zeros(1, *steps, 3, *host.image_size, dtype=torch.uint8, device=device)
-        images[camera] = torch.cat([blank if x is None else resized(x[None]) for x in given])
+        blank = partial(torch.zeros, 1, *steps, 3, *host.image_size, dtype=torch.uint8, device=device)
+        images[camera] = torch.cat([blank() if x is None else resized(x[None]) for x in given])
         present[camera] = torch.tensor([frame is not None for frame in given], device=device)
     past = {camera: clips[:, :-1] for camera, clips in images.items() if clips.ndim == 5}
     images |= {camera: images[camera][:, -1] for camera in past}

@@ -62,7 +62,7 @@ class TrainedPolicy(ActingPolicy):
     @property
     def device(self) -> torch.device:
         """Where its weights are."""
-        return next(self.model.parameters()).device
+        return next(self.host.parameters()).device
 
     @property
     def cameras(self) -> tuple[str, ...]:
@@ -134,6 +134,7 @@ class TrainedPolicy(ActingPolicy):
         states, clips = zip(*looks[:1] * (self.history + 1 - len(looks)), *looks, strict=True)
         return np.stack(states), {camera: torch.stack([each[camera] for each in clips]) for camera in frames}
 
+    @torch.inference_mode()
     def predict_batch(self, queries: Sequence[Query]) -> np.ndarray:
         """(queries, horizon, action size) actions, in the dataset's units. It remembers nothing of the queries."""
         given, frames = zip(*map(self._look, queries), strict=True)
@@ -161,13 +162,14 @@ class TrainedPolicy(ActingPolicy):
         """Normalised actions for an observation that is already normalised and resized."""
         generators = [None if seed is None else torch.Generator().manual_seed(seed) for seed in seeds]
         noise = torch.stack([torch.randn(self.host.noise_shape, generator=generator) for generator in generators])
-        seen, frame = observation, self.config.hand_frame
+        device, frame = observation.state.device, self.config.hand_frame
         if frame:
-            seen, guidance = frame.observe(observation), guidance and frame.guided(guidance, observation)
-        bf16 = self.checkpoint.training.get("precision") == "bf16" and self.device.type == "cuda"
+            observation, headings = frame.observe(observation)
+            guidance = guidance and frame.guided(guidance, headings)
+        bf16 = self.checkpoint.training.get("precision") == "bf16" and device.type == "cuda"
         with torch.autocast("cuda", torch.bfloat16) if bf16 else nullcontext():
-            actions = self.model.sample(seen, noise.to(self.device), guidance=guidance).float()
-        actions = frame.restore(actions, observation) if frame else actions
+            actions = self.model.sample(observation, noise.to(device), guidance=guidance).float()
+        actions = frame.restore(actions, headings) if frame else actions
         if not actions.isfinite().all():
             raise RobolitError("The policy's actions are not finite. Is the state in the units of its dataset?")
         return actions

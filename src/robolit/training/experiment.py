@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from accelerate.utils import parse_flag_from_env
 
-from robolit.config import SECTIONS, DataConfig, RuntimeConfig, TrainConfig
+from robolit.config import SECTIONS, DataConfig, PolicyOptions, RuntimeConfig, TrainConfig
 from robolit.data.config import DataOptions
 from robolit.data.samples import Samples
 from robolit.data.validation import Sources, ValidatedDataset, validate_dataset
@@ -26,7 +26,7 @@ from robolit.provenance import library_versions
 from robolit.registry import GOALS
 from robolit.storage import differences, digest
 from robolit.training.resolve import Options, checked, data_options, identity, layered, recipe_of, resolve
-from robolit.training.robust import usual_parts
+from robolit.training.robust import DESIGN_OPTIONS, LIT_ROBUST, suits, usual_host
 from robolit.training.start import stage1_of, with_start_options
 
 # Files may move. What they hold is compared instead.
@@ -117,14 +117,17 @@ class Experiment:
     @classmethod
     def _new(cls, given: Options, with_images: bool, processes: int) -> "Experiment":
         with_images = with_images and recipe_of(given).stage2.images
+        if (host := usual_host(recipe_of(given))) != PolicyOptions.host:
+            given = {"host": host} | given
         found = validate_dataset(
             given["data"], data_options(given), lambda x: layered(given, x)[0]["horizon"], with_images
         )
         found.findings.require_none()
         assert found.dataset and found.goal
         options, samples = _samples(given, found)
-        if parts := usual_parts(given, recipe_of(given), samples):
-            options, samples = _samples(given := given | parts, found)
+        if not given.keys() & DESIGN_OPTIONS and suits(samples):
+            given = given | {"host": usual_host(LIT_ROBUST), "recipe": LIT_ROBUST.name}
+            options, samples = _samples(given, found)
         runtime = RuntimeConfig(out=given["out"], device=options.get("device", "auto"))
         config = resolve(given, samples, trains_on_cpu(runtime) and not (options.get("fsdp") and processes > 1))
         stage1 = None

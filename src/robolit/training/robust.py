@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 from robolit.data.hand.frame import HandFrame
 from robolit.data.hand.wrist_views import WristViews
@@ -41,10 +40,3 @@ def suits(samples: Samples) -> bool:
         hand = samples.hand
         return bool(hand and hand.channels and hand.moves and hand.reaching.any() and samples.wrist_cameras)
     return False
-
-
-def usual_parts(given: dict[str, Any], recipe: Recipe, samples: Samples) -> dict[str, Any]:
-    """The host and the recipe, as options, where the user has left them open. `recipe` is the one that they name."""
-    if not given.keys() & DESIGN_OPTIONS and suits(samples):
-        return {"host": usual_host(LIT_ROBUST), "recipe": LIT_ROBUST.name}
-    return {"host": usual_host(recipe)} if "host" not in given and usual_host(recipe) != "compact" else {}

@@ -237,7 +237,7 @@ def test_the_large_size_starts_from_a_pretrained_encoder_and_loads_without_it(to
 
     donor = ResNetModel(ResNetConfig(embedding_size=8, hidden_sizes=[8, 16, 16, 16], depths=[1, 1, 1, 1]))
     donor.save_pretrained(tmp_path / "resnet")
-    options = QUICK | {"host": "cnn", "size": "large", "backbone": str(tmp_path / "resnet"), "reader": "none"}
+    options = QUICK | {"recipe": "lit-robust", "size": "large", "backbone": str(tmp_path / "resnet"), "reader": "none"}
     run = robolit.train(toy, tmp_path / "run", **options | {"host_options": {"image_size": 32}, "steps": 3}).run
     shutil.rmtree(tmp_path / "resnet")
     ours, theirs = (x.embedder.embedder.convolution.weight for x in (robolit.load(run).host.encoder.model, donor))

@@ -132,7 +132,9 @@ def test_the_same_motion_elsewhere_in_the_room_is_the_same_sample():
     for first, second in zip(*((x.observation.state, x.actions, x.goal) for x in (here, there)), strict=True):
         torch.testing.assert_close(first, second, atol=1e-4, rtol=0)
     assert (raw.actions - there.actions).abs().max() > 0.3
-    torch.testing.assert_close(frame.restore(there.actions, raw.observation), raw.actions, atol=1e-5, rtol=0)
+    torch.testing.assert_close(
+        frame.restore(there.actions, frame.observe(raw.observation)[1]), raw.actions, atol=1e-5, rtol=0
+    )
     np.testing.assert_allclose(
         frame.positions(here.goal, samples.hand, rows), samples.hand.position[rows + 4], atol=1e-5
     )

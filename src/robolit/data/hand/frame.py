@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -38,7 +39,8 @@ class Standardizer:
 
 
 def _about_vertical(angles: np.ndarray) -> np.ndarray:
-    return Rotation.from_rotvec(angles[:, None] * [0, 0, 1]).as_matrix()
+    cosine, sine, zero = np.cos(angles), np.sin(angles), np.zeros_like(angles)
+    return np.array([[cosine, -sine, zero], [sine, cosine, zero], [zero, zero, zero + 1]]).transpose(2, 0, 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,9 +92,13 @@ class HandFrame(Transform):
         goals = fitted._goals(hand, rows, samples.horizon, hand.position[rows], hand.rotation[rows])
         return replace(fitted, goals=Standardizer.of(goals))
 
+    @cached_property
+    def _from_upright(self) -> np.ndarray:
+        return Rotation.from_rotvec(self.upright).as_matrix().T
+
     def _headings(self, rotation: np.ndarray) -> np.ndarray:
         """(n, 3, 3): the part of each rotation that is about the vertical."""
-        turn = rotation @ Rotation.from_rotvec(self.upright).as_matrix().T
+        turn = rotation @ self._from_upright
         angles = np.arctan2(turn[:, 1, 0] - turn[:, 0, 1], turn[:, 0, 0] + turn[:, 1, 1])
         return _about_vertical(angles * bool(self.channels))
 
@@ -102,9 +108,7 @@ class HandFrame(Transform):
         states = states.astype(float)
         states[:, [*self.channels.position[:2], *self.channels.rotation]] = 0
         if len(self.channels.rotation) > 1:
-            states[:, self.channels.rotation[:2]] = (rotation @ Rotation.from_rotvec(self.upright).as_matrix().T)[
-                :, 2, :2
-            ]
+            states[:, self.channels.rotation[:2]] = (rotation @ self._from_upright)[:, 2, :2]
         return states
 
     def _goals(
@@ -133,24 +137,23 @@ class HandFrame(Transform):
         origin = torch.from_numpy(zero * (not is_velocity)).to(actions)
         return (actions - origin) @ torch.from_numpy(matrices).to(actions).mT + origin
 
-    def observe(self, observation: Observation) -> Observation:
-        """The observation with its normalised state as the policy is to see it."""
+    def observe(self, observation: Observation) -> tuple[Observation, np.ndarray | None]:
+        """The observation as the policy is to see it, and the (batch, 3, 3) headings of its hands, if they count."""
         if not self.channels:
-            return observation
+            return observation, None
         states, _, rotation = self._pose(observation)
         seen = self.states(self._unplaced(states, rotation)).clip(-STATE_LIMIT, STATE_LIMIT)
-        return replace(observation, state=torch.from_numpy(seen).to(observation.state))
+        return replace(observation, state=torch.from_numpy(seen).to(observation.state)), self._headings(rotation)
 
-    def restore(self, actions: Tensor, observation: Observation) -> Tensor:
-        """The policy's (batch, horizon, action size) actions in the robot's frame. `observation` is the robot's own."""
-        return self._turned(actions, self._headings(self._pose(observation)[2])) if self.channels else actions
+    def restore(self, actions: Tensor, headings: np.ndarray | None) -> Tensor:
+        """The policy's (batch, horizon, action size) actions in the robot's frame, at the headings from `observe`."""
+        return actions if headings is None else self._turned(actions, headings)
 
-    def guided(self, guidance: Guidance, observation: Observation) -> Guidance:
+    def guided(self, guidance: Guidance, headings: np.ndarray | None) -> Guidance:
         """Guidance that works in the robot's frame, for a sampler that works in the hand's."""
-        if not self.channels:
+        if headings is None:
             return guidance
-        out = self._headings(self._pose(observation)[2])
-        back = out.swapaxes(1, 2)
+        out, back = headings, headings.swapaxes(1, 2)
 
         def turned(noisy: Tensor, level: float, expert: Callable[[Tensor], Tensor]) -> Tensor:
             def outside(given: Tensor) -> Tensor:
@@ -179,5 +182,5 @@ class HandFrame(Transform):
         ahead = self._goals(hand, rows, source.samples.horizon, position, rotation)
         here = np.tile(np.hstack([np.zeros((len(rows), 6)), hand.opening[rows]]), 2)
         goal, staying = (torch.from_numpy(self.goals(x)).to(batch.goal) for x in (ahead, here))
-        seen, valid = self.observe(batch.observation), torch.ones_like(batch.goal_valid)
+        seen, valid = self.observe(batch.observation)[0], torch.ones_like(batch.goal_valid)
         return replace(batch, observation=seen, actions=actions, goal=goal, goal_valid=valid, pose=staying)

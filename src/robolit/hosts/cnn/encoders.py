@@ -4,7 +4,7 @@ import re
 import zlib
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import pairwise
+from itertools import accumulate, chain, pairwise
 from pathlib import Path
 
 import torch
@@ -112,9 +112,10 @@ class WordEncoder(nn.Module):
             self.mean, self.scale = sums.mean(dim=0), sums.var(dim=0, correction=0).mean().clamp(min=1).rsqrt()
 
     def _sums(self, instructions: Sequence[str]) -> Tensor:
-        row_of = {instruction: row for row, instruction in enumerate(dict.fromkeys(instructions))}
-        sums = torch.stack([self.vectors[list(_buckets(instruction))].sum(dim=0) for instruction in row_of])
-        return sums[[row_of[instruction] for instruction in instructions]]
+        buckets = [_buckets(instruction) for instruction in instructions]
+        firsts = [0, *accumulate(map(len, buckets[:-1]))]
+        terms, starts = (torch.tensor(x, device=self.vectors.device) for x in (list(chain(*buckets)), firsts))
+        return functional.embedding_bag(terms, self.vectors, starts, mode="sum")
 
     def forward(self, instructions: Sequence[str]) -> Tensor:
         """(instructions, width), of about unit variance over the trained ones."""

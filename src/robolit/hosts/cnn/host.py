@@ -54,6 +54,7 @@ class CnnHost(TrainableHost):
         self.state_projection = nn.Linear(spec.state_size, self.semantic_width)
         # Each camera's x, y and a constant, as a token's place.
         self.places = nn.Parameter(PLACE_GAIN * torch.randn(len(spec.cameras), 3, options.channels))
+        self._reads_places = spec.recipe.interface == "attention" or Source.VISUAL in spec.recipe.stage2.expert_sees
         self.expert = self._expert(options.hidden, spec.extra_parameters)
         self.register_buffer("action_mean", torch.zeros(spec.action_size))
         self.register_buffer("action_spread", torch.ones(spec.action_size))
@@ -78,8 +79,10 @@ class CnnHost(TrainableHost):
         maps = self.encoder(torch.stack([observation.images[name] for name in cameras], dim=1).flatten(0, 1))
         everywhere = observation.state.new_ones(batch, dtype=torch.bool)
         mask = torch.stack([observation.present.get(name, everywhere) for name in cameras], dim=1)
-        centres = functional.pad(patch_centres(self.side, self.side, device=maps.device), (0, 1), value=1)
-        places = torch.cat([centres @ self.places[self.spec.cameras.index(name)] for name in cameras])
+        places = None
+        if self._reads_places:
+            centres = functional.pad(patch_centres(self.side, self.side, device=maps.device), (0, 1), value=1)
+            places = torch.cat([centres @ self.places[self.spec.cameras.index(name)] for name in cameras])
         patches = maps.permute(0, 2, 3, 1).reshape(batch, -1, self.visual_width)
         return Tokens(patches, mask.repeat_interleave(self.side**2, dim=1), places)
 
