@@ -82,7 +82,7 @@ def test_a_displaced_view_is_what_the_simulator_shows_there_and_its_actions_lead
     moved = views(batch, BatchSource(samples, rows, Draw(torch.Generator().manual_seed(0), 12, slice(None))))
     states = samples.state_range.restore(moved.observation.state.numpy())
 
-    simulation, errors = TabletopSimulation(tasks.IMAGE_SIZE), []
+    simulation, overlaps = TabletopSimulation(tasks.IMAGE_SIZE), []
     simulation.reset(clean_episode(task), seed_for(0, "demonstration", 0))
     np.testing.assert_allclose(simulation.state(), samples.dataset.states[0], atol=1e-6)
     for state, warped, (grasp, _) in zip(
@@ -91,11 +91,12 @@ def test_a_displaced_view_is_what_the_simulator_shows_there_and_its_actions_lead
         simulation.world.data.qpos[:4] = state[:4]
         mujoco.mj_forward(simulation.world.model, simulation.world.data)
         true = torch.from_numpy(simulation.images(["wrist"])["wrist"]).permute(2, 0, 1).float()
-        errors.append([float((true - x).abs().mean()) for x in (warped, frame[0])])
-        red = ((true[0] > 3 * true[1]) & (true[0] > 60)).nonzero().float().flip(1)
-        if len(red) > 15:
-            assert ((red.mean(dim=0) + 0.5) / 49 - 1 - grasp).abs().max() < 0.15
-    assert np.mean(errors, axis=0)[0] < 0.75 * np.mean(errors, axis=0)[1]
+        if (red := (true[0] > 3 * true[1]) & (true[0] > 60)).sum() > 15:
+            assert ((red.nonzero().float().mean(dim=0).flip(0) + 0.5) / 49 - 1 - grasp).abs().max() < 0.15
+        yellow, *shown = ((x[1] > 3 * x[2]) & (x[0] > x[1]) for x in (true, warped.float(), frame[0].float()))
+        overlaps.append([float(x[yellow].sum() / yellow.sum().clamp(min=1)) for x in shown])
+    displaced, recorded = np.mean(overlaps, axis=0)
+    assert displaced > 0.6 and recorded < 0.35  # of the yellow plate's true pixels
 
     def ends(starts, actions):
         return starts[:, :4] + samples.action_range.restore(actions.numpy())[..., :4].sum(axis=1) * [

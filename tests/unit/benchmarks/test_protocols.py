@@ -13,5 +13,5 @@ PUBLISHED = Path(__file__).parents[3] / "bench" / "results"
 @pytest.mark.parametrize("benchmark", [Tabletop(), Libero(None, 128, "draft"), LiberoShifts(None, 128, "draft")])
 def test_new_results_have_the_protocol_of_the_published_ones(benchmark):
     """Or they would neither resume nor compare."""
-    stored = read_json(PUBLISHED / benchmark.name / "blind" / "seed0" / "protocol.json")["protocol"]
+    stored = read_json(PUBLISHED / f"{benchmark.name}-compact" / "blind" / "seed0" / "protocol.json")["protocol"]
     assert benchmark.protocol() | {key: stored[key] for key in ("execute_steps", "seed")} == stored
