@@ -163,13 +163,13 @@ class TrainedPolicy(ActingPolicy):
         generators = [None if seed is None else torch.Generator().manual_seed(seed) for seed in seeds]
         noise = torch.stack([torch.randn(self.host.noise_shape, generator=generator) for generator in generators])
         device, frame = observation.state.device, self.config.hand_frame
-        if frame:
-            observation, headings = frame.observe(observation)
-            guidance = guidance and frame.guided(guidance, headings)
+        observation, to_robot = frame.observe(observation) if frame else (observation, None)
+        if to_robot and guidance:
+            guidance = to_robot.guided(guidance)
         bf16 = self.checkpoint.training.get("precision") == "bf16" and device.type == "cuda"
         with torch.autocast("cuda", torch.bfloat16) if bf16 else nullcontext():
             actions = self.model.sample(observation, noise.to(device), guidance=guidance).float()
-        actions = frame.restore(actions, headings) if frame else actions
+        actions = to_robot(actions) if to_robot else actions
         if not actions.isfinite().all():
             raise RobolitError("The policy's actions are not finite. Is the state in the units of its dataset?")
         return actions

@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 from robolit.data.cameras import MIN_STEADINESS, steadiness
 from robolit.data.hand.frame import HandFrame
 from robolit.data.hand.mount import SIDE, FramePairs, Mount, fit_mount, measure_mount
-from robolit.data.hand.track import Hand, PoseChannels, closed_in, find_moves
+from robolit.data.hand.track import Hand, PoseChannels, closed_in, find_moves, holding_in
 from robolit.data.hand.wrist_views import MIN_EXPLAINED
 from robolit.data.normalization import QuantileNormalizer
 from robolit.data.transforms import BatchSource
@@ -90,6 +90,14 @@ def test_a_fumble_is_no_grasp_and_no_change_crosses_episodes():
     assert np.flatnonzero(hand.reaching).tolist() == [0, 1, 2, 3, 4, 5, 10, 11]
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_gripper_that_follows_a_target_holds_something_only_while_it_is_kept_from_it(sign):
+    command = np.array([0, 0, 40, 40, 40, 0, 0, 0, 40, 40, 0, 0] * 2)
+    opening = np.array([1, 1, 39, 40, 40, 15, 15, 15, 40, 40, 1, 1] * 2)
+    held = holding_in(sign * command, sign * opening, np.repeat([11, 23], 12))
+    assert np.flatnonzero(held).tolist() == [5, 6, 7, 17, 18, 19]
+
+
 def wandering(turn=0.0, shift=(0, 0, 0)):
     """One episode whose actions are (gripper, dyaw, dy, dx, dz), turned about the vertical and shifted as a whole."""
     steps = ndimage.gaussian_filter1d(np.random.default_rng(0).normal(size=(200, 4)), 2, axis=0)
@@ -132,9 +140,7 @@ def test_the_same_motion_elsewhere_in_the_room_is_the_same_sample():
     for first, second in zip(*((x.observation.state, x.actions, x.goal) for x in (here, there)), strict=True):
         torch.testing.assert_close(first, second, atol=1e-4, rtol=0)
     assert (raw.actions - there.actions).abs().max() > 0.3
-    torch.testing.assert_close(
-        frame.restore(there.actions, frame.observe(raw.observation)[1]), raw.actions, atol=1e-5, rtol=0
-    )
+    torch.testing.assert_close(frame.observe(raw.observation)[1](there.actions), raw.actions, atol=1e-5, rtol=0)
     np.testing.assert_allclose(
         frame.positions(here.goal, samples.hand, rows), samples.hand.position[rows + 4], atol=1e-5
     )

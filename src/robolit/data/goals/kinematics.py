@@ -16,7 +16,7 @@ from scipy.spatial.transform import Rotation
 from robolit.data.config import DataOptions
 from robolit.data.findings import Findings
 from robolit.data.goals import so101
-from robolit.data.goals.poses import Pose
+from robolit.data.goals.poses import Chain, Pose
 from robolit.data.lerobot.dataset import Dataset
 from robolit.data.motion import parked
 from robolit.data.units import GRIPPER, ONE_TURN, TICKS_PER_TURN, calibrated_spans, is_rate, joint_units, words
@@ -206,6 +206,18 @@ def _locked(arm: Arm, given: tuple[str, ...], recorded: set[str]) -> dict[str, f
     return locked
 
 
+def _chain(arm: Arm, tip: str, columns: dict[str, int], scales: dict[str, float], still: dict[str, float]) -> Chain:
+    names = [joint.name for joint in arm.chain(tip) if joint.name in columns]
+    if not names:
+        raise RobolitError(f"No recorded joint of {arm.path} moves {tip}. Name another link with --tip.")
+
+    def pose(joints: np.ndarray) -> tuple[np.ndarray, Rotation]:
+        moving = {name: values * scales[name] for name, values in zip(names, joints.T, strict=True)}
+        return arm.pose(tip, moving | {name: np.full(len(joints), value) for name, value in still.items()})
+
+    return Chain(tuple(columns[name] for name in names), tuple(scales[name] for name in names), pose)
+
+
 def poses_from_joints(
     dataset: Dataset, arm: Arm, options: DataOptions, findings: Findings
 ) -> tuple[list[Pose], list[str]]:
@@ -235,32 +247,32 @@ def poses_from_joints(
     # A parked arm's flicker would become a pose that normalising blows up.
     states = np.where(parked(dataset.states), np.median(dataset.states, axis=0), dataset.states).astype(float)
     for number, (prefix, joints) in enumerate(matched.items()):
-        positions = {name: states[:, column].copy() for name, column in joints.items()}
+        scales, still = dict.fromkeys(joints, 1.0), dict(locked)
         for name, column in turning[prefix].items():
             if units == "normalized":
-                positions[name] *= _radians_per_unit(options.calibration[number], name, dataset, column, findings)
+                scales[name] = _radians_per_unit(options.calibration[number], name, dataset, column, findings)
             elif units == "degrees":
-                positions[name] = np.radians(positions[name])
+                scales[name] = np.pi / 180
             limit = arm.moving[name].limit
             if arm.moving[name].type == "revolute" and limit and None not in (limit.lower, limit.upper):
-                beyond = np.abs(positions[name] - positions[name].clip(limit.lower, limit.upper))
+                angles = states[:, column] * scales[name]
+                beyond = np.abs(angles - angles.clip(limit.lower, limit.upper))
                 if np.median(beyond) > PAST_A_LIMIT / 10 or beyond.max() > PAST_A_LIMIT:
                     findings.warnings.append(
                         f"{dataset.state_names[column]} goes {np.degrees(beyond.max()):.0f} degrees past its limit in "
                         f"{urdf}. Is that the right robot, with the same zero and units?"
                     )
-        positions |= {name: np.full(len(states), value) for name, value in locked.items()}
         for tip in tips[prefix]:
             # Joints below the arm only place its base. But a channel that matched no joint may be one of them.
             for joint in takewhile(lambda joint: joint.name not in joints, [] if spare else arm.chain(tip)):  # noqa: B023
-                if joint.type != "fixed" and joint.name not in positions:
-                    positions[joint.name] = np.zeros(len(states))
+                if joint.type != "fixed" and joint.name not in still:
+                    still[joint.name] = 0.0
                     findings.warnings.append(
                         f"{joint.name}, below the arm in {urdf}, was not recorded, and is held at zero. "
                         f"--locked {joint.name}=RADIANS sets another position."
                     )
             source = f"{tip} of {Path(urdf).name}, from {f'the {prefix} ' * bool(prefix)}joints ({units})"
-            poses.append(
-                Pose("_".join(filter(None, [prefix, tip * (len(tips[prefix]) > 1)])), *arm.pose(tip, positions), source)
-            )
+            chain = _chain(arm, tip, joints, scales, still)
+            name = "_".join(filter(None, [prefix, tip * (len(tips[prefix]) > 1)]))
+            poses.append(Pose(name, *chain.pose(states[:, chain.columns]), source, chain=chain))
     return poses, [units] if columns else []

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,6 +43,21 @@ _POSE_FEATURE = re.compile(r"cartesian|pose|(^|[._])(ee|eef|tcp|end_?effector)([
 
 
 @dataclass(frozen=True)
+class Chain:
+    """The recorded joints on the way to a hand, from the base up.
+
+    Attributes:
+        columns: Where the state holds each.
+        scales: Radians or metres in one of its units.
+        pose: From (frames, joints) in those units to the hand's positions (frames, 3), and its rotations.
+    """
+
+    columns: tuple[int, ...]
+    scales: tuple[float, ...]
+    pose: Callable[[np.ndarray], tuple[np.ndarray, Rotation]]
+
+
+@dataclass(frozen=True)
 class Pose:
     """One arm's in every frame: `position` is (frames, 3), in the dataset's or the URDF's unit of length."""
 
@@ -53,6 +69,7 @@ class Pose:
     stored: np.ndarray | None = None
     form: str = ""
     degrees: bool = False
+    chain: Chain | None = None  # if it was computed
 
 
 @dataclass(frozen=True)

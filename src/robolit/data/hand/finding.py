@@ -5,9 +5,11 @@ import torch
 
 from robolit.data.cameras import small_frames
 from robolit.data.goals.finding import Goal
+from robolit.data.hand.joints import JointCommands
 from robolit.data.hand.mount import SIDE, FramePairs
-from robolit.data.hand.track import Hand, PoseChannels, closed_in, find_moves
+from robolit.data.hand.track import Hand, PoseChannels, closed_in, find_moves, holding_in
 from robolit.data.lerobot.dataset import Dataset
+from robolit.data.motion import followers
 from robolit.data.units import GRIPPER
 from robolit.errors import RobolitError
 
@@ -28,6 +30,11 @@ def find_hand(dataset: Dataset, goal: Goal) -> Hand | None:
     ]
     grippers = [*commands, *opening.T]
     closed = closed_in(grippers[0], position, last_rows) if grippers else np.zeros(len(position), bool)
+    if pose.chain and (joints := JointCommands.of(dataset, pose.chain)):
+        for name, command, column in zip(dataset.action_names, dataset.actions.T, followers(dataset), strict=True):
+            if GRIPPER.search(name) and column is not None:
+                closed = holding_in(command, dataset.states[:, column], last_rows)
+        return Hand(position, rotation, opening, closed, last_rows, None, None, joints)
 
     channels = None
     if pose.stored is not None:  # By their values, since names may repeat.

@@ -1,6 +1,5 @@
 """Shows a policy its task from the hand: goals relative to it, and no clue to where in the room it is."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,12 +8,14 @@ import torch
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from robolit.data.hand.track import Hand, PoseChannels, turn_between
+from robolit.data.hand.action_map import ActionMap
+from robolit.data.hand.relative_joints import RelativeJoints
+from robolit.data.hand.track import MOVABLE, Hand, PoseChannels, turn_between
 from robolit.data.normalization import QuantileNormalizer
 from robolit.data.samples import Samples
 from robolit.data.transforms import BatchSource, Transform
 from robolit.errors import RobolitError
-from robolit.method import Batch, Guidance, Observation
+from robolit.method import Batch, Observation
 from robolit.progress import note
 
 STATE_LIMIT = 3.0  # standard deviations
@@ -48,17 +49,22 @@ class HandFrame(Transform):
     """The goal becomes two poses relative to the present one: a horizon ahead, and at the gripper's next change.
 
     Where a wrist camera shows the way and the actions are moves, the state also loses its x, y and heading, and goals
-    and actions are turned by that heading. A policy can then only find its way by looking. `fit` sets every field.
+    and actions are turned by that heading. A policy can then only find its way by looking.
+
+    Where the actions are joints' targets, they become offsets from the present joints. Goals are turned by the heading,
+    and with a wrist camera the state loses the joint that turns the whole arm. `fit` sets every field.
 
     Attributes:
-        channels: Where the state holds the pose. None leaves the state and the actions as they are.
+        channels: Where the state holds the pose, if the actions are its moves.
         upright: The hand's mean rotation, as axis-angle. Headings count from it.
         pairs: The channels of an action that are a horizontal vector's x and y, each with what a unit of it does.
+        joints: The offsets, if the actions are joints' targets.
     """
 
     channels: PoseChannels | None = None
     upright: tuple[float, ...] = (0.0, 0.0, 0.0)
     pairs: tuple[tuple[int, int, float, float], ...] = ()
+    joints: RelativeJoints | None = None
     state_range: QuantileNormalizer | None = None
     action_range: QuantileNormalizer | None = None
     states: Standardizer = Standardizer()
@@ -75,20 +81,20 @@ class HandFrame(Transform):
             return None
         rows = np.arange(len(hand.position))[:: len(hand.position) // FITTED_FRAMES + 1]
         fitted = replace(self, state_range=samples.state_range, action_range=samples.action_range)
-        if hand.channels and hand.moves and samples.wrist_cameras:
+        states = samples.dataset.states[rows].astype(float)
+        upright = tuple(Rotation.from_matrix(hand.rotation[rows]).mean().as_rotvec().round(6).tolist())
+        if not (hand.movable and samples.wrist_cameras):
+            note(f"Left out: hiding the hand's position, which needs a wrist camera, and {MOVABLE}.")
+        if hand.joints:
+            states[:, hand.joints.base_turns(states[:1]) if samples.wrist_cameras else []] = 0
+            joints = RelativeJoints.of(samples, hand.joints, rows)
+            fitted = replace(fitted, upright=upright, joints=joints, states=Standardizer.of(states))
+        elif hand.channels and hand.moves and samples.wrist_cameras:
             found, gains = hand.moves.channels, hand.moves.gains
             vectors = ((found[first], found[first + 1], gains[first], gains[first + 1]) for first in (0, 3))
-            upright = Rotation.from_matrix(hand.rotation[rows]).mean().as_rotvec().round(6)
             pairs = tuple((x, y, a, b) for x, y, a, b in vectors if x is not None and y is not None)
-            fitted = replace(fitted, channels=hand.channels, upright=tuple(upright.tolist()), pairs=pairs)
-            fitted = replace(
-                fitted, states=Standardizer.of(fitted._unplaced(samples.dataset.states[rows], hand.rotation[rows]))
-            )
-        else:
-            note(
-                "Left out: hiding the hand's position, which needs a wrist camera, a pose in the state, and "
-                "actions that are moves."
-            )
+            fitted = replace(fitted, channels=hand.channels, upright=upright, pairs=pairs)
+            fitted = replace(fitted, states=Standardizer.of(fitted._unplaced(states, hand.rotation[rows])))
         goals = fitted._goals(hand, rows, samples.horizon, hand.position[rows], hand.rotation[rows])
         return replace(fitted, goals=Standardizer.of(goals))
 
@@ -100,7 +106,7 @@ class HandFrame(Transform):
         """(n, 3, 3): the part of each rotation that is about the vertical."""
         turn = rotation @ self._from_upright
         angles = np.arctan2(turn[:, 1, 0] - turn[:, 0, 1], turn[:, 0, 0] + turn[:, 1, 1])
-        return _about_vertical(angles * bool(self.channels))
+        return _about_vertical(angles * bool(self.channels or self.joints))
 
     def _unplaced(self, states: np.ndarray, rotation: np.ndarray) -> np.ndarray:
         """Without x and y. Two of the rotation's channels give the tilt, and the others nothing."""
@@ -120,48 +126,34 @@ class HandFrame(Transform):
             parts += [(offsets @ headings).reshape(-1, 6), hand.opening[later]]
         return np.hstack(parts)
 
-    def _pose(self, observation: Observation) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        assert self.channels and self.state_range
-        states = self.state_range.restore(observation.state.detach().float().cpu().numpy())
-        return states, *self.channels.read(states)
+    def _states(self, observation: Observation) -> np.ndarray:
+        assert self.state_range
+        return self.state_range.restore(observation.state.detach().float().cpu().numpy())
 
-    def _turned(self, actions: Tensor, turns: np.ndarray, is_velocity: bool = False) -> Tensor:
-        """(n, horizon, action size) normalised actions, with their horizontal vectors turned by (n, 3, 3)."""
+    def _turn(self, headings: np.ndarray) -> ActionMap:
+        """Turns the horizontal vectors of normalised actions by (n, 3, 3)."""
         assert self.action_range
-        zero = self.action_range.normalize(np.zeros(actions.shape[-1]))
         units = np.subtract(self.action_range.high, self.action_range.low)
-        matrices = np.tile(np.eye(len(zero)), (len(turns), 1, 1))
+        zero = self.action_range.normalize(np.zeros(len(units)))
+        matrices = np.tile(np.eye(len(zero)), (len(headings), 1, 1))
         for x, y, *gains in self.pairs:
             lengths = units[[x, y]] * gains
-            matrices[:, [[x], [y]], [x, y]] = turns[:, :2, :2] * lengths / lengths[:, None]
-        origin = torch.from_numpy(zero * (not is_velocity)).to(actions)
-        return (actions - origin) @ torch.from_numpy(matrices).to(actions).mT + origin
+            matrices[:, [[x], [y]], [x, y]] = headings[:, :2, :2] * lengths / lengths[:, None]
+        return ActionMap(matrices, zero - matrices @ zero)
 
-    def observe(self, observation: Observation) -> tuple[Observation, np.ndarray | None]:
-        """The observation as the policy is to see it, and the (batch, 3, 3) headings of its hands, if they count."""
-        if not self.channels:
+    def observe(self, observation: Observation) -> tuple[Observation, ActionMap | None]:
+        """The observation as the policy is to see it, and the map from its actions to the robot's, if they differ."""
+        if self.joints:
+            assert self.action_range
+            states = self._states(observation)
+            to_robot = self.joints.to_targets(states, self.action_range.low, self.action_range.high)
+        elif self.channels:
+            _, rotation = self.channels.read(states := self._states(observation))
+            states, to_robot = self._unplaced(states, rotation), self._turn(self._headings(rotation))
+        else:
             return observation, None
-        states, _, rotation = self._pose(observation)
-        seen = self.states(self._unplaced(states, rotation)).clip(-STATE_LIMIT, STATE_LIMIT)
-        return replace(observation, state=torch.from_numpy(seen).to(observation.state)), self._headings(rotation)
-
-    def restore(self, actions: Tensor, headings: np.ndarray | None) -> Tensor:
-        """The policy's (batch, horizon, action size) actions in the robot's frame, at the headings from `observe`."""
-        return actions if headings is None else self._turned(actions, headings)
-
-    def guided(self, guidance: Guidance, headings: np.ndarray | None) -> Guidance:
-        """Guidance that works in the robot's frame, for a sampler that works in the hand's."""
-        if headings is None:
-            return guidance
-        out, back = headings, headings.swapaxes(1, 2)
-
-        def turned(noisy: Tensor, level: float, expert: Callable[[Tensor], Tensor]) -> Tensor:
-            def outside(given: Tensor) -> Tensor:
-                return self._turned(expert(self._turned(given, back)), out, is_velocity=True)
-
-            return self._turned(guidance(self._turned(noisy, out), level, outside), back, is_velocity=True)
-
-        return turned
+        seen = self.states(states).clip(-STATE_LIMIT, STATE_LIMIT)
+        return replace(observation, state=torch.from_numpy(seen).to(observation.state)), to_robot
 
     def positions(self, goals: Tensor, hand: Hand, rows: np.ndarray) -> np.ndarray:
         """(rows, 3): where goals at these rows of the dataset put the hand one horizon later."""
@@ -176,11 +168,13 @@ class HandFrame(Transform):
                 "This policy's goals are relative to the hand, and the dataset gives no pose of one arm."
             )
         position, rotation = hand.position[rows], hand.rotation[rows]
-        if self.channels:  # From the batch, in which an earlier transform may have moved the hand.
-            _, position, rotation = self._pose(batch.observation)
-            actions = self._turned(actions, self._headings(rotation).swapaxes(1, 2))
+        seen, to_robot = self.observe(batch.observation)
+        if to_robot:
+            actions = to_robot.inverse()(actions)
+        if reader := self.channels or (self.joints and hand.joints):  # An earlier transform may have moved the hand.
+            position, rotation = reader.read(self._states(batch.observation))
         ahead = self._goals(hand, rows, source.samples.horizon, position, rotation)
         here = np.tile(np.hstack([np.zeros((len(rows), 6)), hand.opening[rows]]), 2)
         goal, staying = (torch.from_numpy(self.goals(x)).to(batch.goal) for x in (ahead, here))
-        seen, valid = self.observe(batch.observation)[0], torch.ones_like(batch.goal_valid)
+        valid = torch.ones_like(batch.goal_valid)
         return replace(batch, observation=seen, actions=actions, goal=goal, goal_valid=valid, pose=staying)

@@ -8,11 +8,13 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from robolit.data.goals import rotations
+from robolit.data.hand.joints import JointCommands
 
-FUMBLE_SHARE = 0.25  # of how far a grasp usually carries
+FUMBLE_SHARE = 0.25  # of how far a grasp usually carries, or of how far it usually keeps the fingers apart
 WINDOW_SECONDS = 0.4  # Over this, a controller's lag no longer hides what an action does.
 # Of a motion's variance, by the action that is taken to cause it. A hand also turns a little as it moves.
 MIN_EXPLAINED = (0.8, 0.8, 0.8, 0.5, 0.5, 0.5)
+MOVABLE = "actions that are the targets of joints, or moves of a pose that the state holds"
 
 
 @dataclass(frozen=True)
@@ -86,10 +88,11 @@ class Hand:
         position: (frames, 3).
         rotation: (frames, 3, 3).
         opening: (frames, channels): the gripper as it is observed. It may have no channel.
-        closed: (frames,): whether the gripper is other than episodes begin with it. Never, without a gripper.
+        closed: (frames,): whether the gripper is closed on something. Never, without a gripper.
         last_rows: (frames,): the last row of each frame's episode.
         channels: Where the state holds the pose. None if it is computed from joints, or stored beside the state.
         moves: None unless the actions are moves of the hand.
+        joints: None unless they are the targets of its joints.
     """
 
     position: np.ndarray
@@ -99,6 +102,12 @@ class Hand:
     last_rows: np.ndarray
     channels: PoseChannels | None
     moves: Moves | None
+    joints: JointCommands | None = None
+
+    @property
+    def movable(self) -> bool:
+        """Whether it is known what the state and the actions would be, were the hand elsewhere."""
+        return bool(self.joints or (self.channels and self.moves))
 
     def _next(self, to_closed: bool) -> np.ndarray:
         changes = np.flatnonzero((self.closed[1:] == to_closed) & (self.closed[:-1] != to_closed)) + 1
@@ -131,6 +140,30 @@ def turn_between(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return Rotation.from_matrix(second @ first.swapaxes(1, 2), assume_valid=True).as_rotvec()
 
 
+def _stretches(chosen: np.ndarray, last_rows: np.ndarray) -> list[tuple[int, int]]:
+    """The first row of each run of chosen rows in an episode, and the row after its last."""
+    starts = np.union1d(np.append(0, np.unique(last_rows)[:-1] + 1), np.flatnonzero(chosen[1:] != chosen[:-1]) + 1)
+    return [(start, end) for start, end in pairwise([*starts, len(chosen)]) if chosen[start]]
+
+
+def holding_in(command: np.ndarray, opening: np.ndarray, last_rows: np.ndarray) -> np.ndarray:
+    """Whether a gripper that follows a target holds something, which keeps it from getting there.
+
+    Such a gripper may begin and end an episode shut, with nothing in it.
+    """
+    above, short = command > np.percentile(command, [2, 98]).mean(), opening - command
+    if above.all() or not above.any():
+        return np.zeros_like(above)
+    closes_upwards = np.percentile(-short[above], 75) > np.percentile(short[~above], 75)
+    closed, short = (above, -short) if closes_upwards else (~above, short)
+    grasps = _stretches(closed, last_rows)
+    gaps = [np.median(short[start:end]) for start, end in grasps]
+    for (start, end), gap in zip(grasps, gaps, strict=True):
+        if gap < FUMBLE_SHARE * np.percentile(gaps, 90) or start == 0 or last_rows[start - 1] < start:
+            closed[start:end] = False
+    return closed
+
+
 def closed_in(gripper: np.ndarray, position: np.ndarray, last_rows: np.ndarray) -> np.ndarray:
     """Whether a gripper's channel is past half-way from how episodes begin.
 
@@ -139,8 +172,7 @@ def closed_in(gripper: np.ndarray, position: np.ndarray, last_rows: np.ndarray) 
     firsts = np.append(0, np.unique(last_rows)[:-1] + 1)
     above = gripper > np.percentile(gripper, [2, 98]).mean()
     closed = above != (above[firsts].mean() > 0.5)
-    starts = np.union1d(firsts, np.flatnonzero(closed[1:] != closed[:-1]) + 1)
-    grasps = [(start, end) for start, end in pairwise([*starts, len(closed)]) if closed[start]]
+    grasps = _stretches(closed, last_rows)
     carried = [np.linalg.norm(position[end - 1] - position[start]) for start, end in grasps]
     least = FUMBLE_SHARE * np.percentile(carried or [0], 75)
     for ((start, end), (following, _)), distance in zip(pairwise(grasps), carried, strict=False):

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from robolit.data.hand.finding import frame_pairs
 from robolit.data.hand.mount import MIN_DEPTH, Mount, MountFit, View, fit_mount, measure_mount
-from robolit.data.hand.track import Hand
+from robolit.data.hand.track import MOVABLE, Hand
 from robolit.data.samples import Samples
 from robolit.data.transforms import BatchSource, Transform
 from robolit.method import Batch
@@ -35,6 +35,40 @@ def _masks(rows: tuple[str, ...], size: tuple[int, int]) -> tuple[Tensor, Tensor
     mirrored = (2 * nearest - np.indices(size)).clip(0, np.subtract(size, 1)[:, None, None])
     row, column = np.where(near.numpy()[*mirrored], nearest, mirrored)
     return hand, torch.from_numpy(row * size[1] + column).flatten().long()
+
+
+def _chunks(samples: Samples, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The recorded chunks, and for each of their (rows, horizon) steps its share of the way back before the grasp."""
+    assert samples.hand
+    steps = np.arange(samples.horizon)
+    over = (samples.hand.next_grasps[rows] - rows).clip(-(-samples.horizon // 2), samples.horizon)[:, None]
+    chunks = samples.dataset.actions[np.minimum(rows[:, None] + steps, samples.last_rows[rows, None])]
+    return chunks, (steps < over) / over
+
+
+def _by_moves(samples: Samples, rows: np.ndarray, offset: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The states, positions and rotations of hands that are (n, 6) offsets away, and the chunks that lead back."""
+    hand, (chunks, shares) = samples.hand, _chunks(samples, rows)
+    assert hand and hand.moves and hand.channels
+    offset = offset * [channel is not None for channel in hand.moves.channels]
+    position = hand.position[rows] + offset[:, :3]
+    rotation = Rotation.from_rotvec(offset[:, 3:]).as_matrix() @ hand.rotation[rows]
+    for axis, (channel, gain) in enumerate(zip(hand.moves.channels, hand.moves.gains, strict=True)):
+        if channel is not None:
+            chunks[..., channel] -= shares * offset[:, axis, None] / gain
+    states = hand.channels.write(samples.dataset.states[rows], position, rotation)
+    return states, position, rotation, chunks.clip(*samples.action_bounds)
+
+
+def _by_joints(samples: Samples, rows: np.ndarray, offset: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The same for an arm that takes its joints' targets. They set out from the displaced joints."""
+    joints = samples.hand and samples.hand.joints
+    assert joints
+    recorded, (chunks, shares) = samples.dataset.states[rows], _chunks(samples, rows)
+    states = joints.moved(recorded, offset)
+    left = 1 - shares.cumsum(axis=1)
+    chunks[..., joints.commands] += left[..., None] * (states - recorded)[:, None, joints.chain.columns]
+    return states, *joints.read(states), chunks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,8 +117,8 @@ class WristViews(Transform):
             return None
         doubt = " That is little: check --wrist-mount." * (fit.explained < MIN_EXPLAINED)
         note(f"The {'given' if samples.wrist_mount else 'fitted'} {measured}.{doubt}")
-        if not (movable := bool(hand.channels and hand.moves)):
-            note("Left out: displaced views, which need a pose in the state, and actions that are moves.")
+        if not hand.movable:
+            note(f"Left out: displaced views, which need {MOVABLE}.")
         rows = np.flatnonzero(hand.reaching)[:: int(hand.reaching.sum()) // 5000 + 1]
         heights = (
             fit.mount.view(hand.position[rows], hand.rotation[rows]).eye[:, 2].numpy()
@@ -92,7 +126,7 @@ class WristViews(Transform):
         )
         return replace(
             self,
-            share=self.share * movable,
+            share=self.share * hand.movable,
             camera=camera,
             mount=fit.mount,
             explained=round(fit.explained, 3),
@@ -132,24 +166,21 @@ class WristViews(Transform):
     ) -> tuple[Batch, np.ndarray, np.ndarray]:
         """The batch with its `chosen` samples displaced, and their new positions and rotations."""
         samples, hand, rows = source.samples, source.samples.hand, source.rows[chosen]
-        assert hand and hand.moves and hand.channels and self.mount
+        assert hand and self.mount
         recorded = self.mount.view(hand.position[rows], hand.rotation[rows])
         plane = torch.from_numpy(hand.position[hand.next_grasps[rows], 2]).float()
         height = (recorded.eye[:, 2] - plane).clamp(min=0).numpy()[:, None]
         limits = np.hstack([MOVE * height, TURN * (height / self.start_height).clip(max=1)])
-        movable = [channel is not None for channel in hand.moves.channels]
-        offset = draws[:, :1] * (2 * draws[:, 1:] - 1) * limits * movable
-        position = hand.position[rows] + offset[:, :3]
-        rotation = Rotation.from_rotvec(offset[:, 3:]).as_matrix() @ hand.rotation[rows]
+        offset = draws[:, :1] * (2 * draws[:, 1:] - 1) * limits
+        moved, position, rotation, mended = (_by_joints if hand.joints else _by_moves)(samples, rows, offset)
 
         seen, device = batch.observation, batch.actions.device
         frames, state, actions = seen.images[self.camera], seen.state.clone(), batch.actions.clone()
         index = torch.from_numpy(chosen).to(frames.device)
         warped = self._warped(frames.index_select(0, index), recorded, self.mount.view(position, rotation), plane)
         frames = frames.index_copy(0, index, warped)
-        moved = hand.channels.write(samples.dataset.states[rows], position, rotation)
         state[chosen] = torch.from_numpy(samples.state_range.normalize(moved)).to(device)
-        actions[chosen] = torch.from_numpy(self._mended(samples, rows, offset)).to(device)
+        actions[chosen] = torch.from_numpy(samples.action_range.normalize(mended)).to(device)
         seen = replace(seen, state=state, images=seen.images | {self.camera: frames})
         return replace(batch, observation=seen, actions=actions), position, rotation
 
@@ -161,15 +192,3 @@ class WristViews(Transform):
         grid = displaced.grid_from(recorded, plane, size).to(frames.device)
         warped = functional.grid_sample(scene, grid, padding_mode="reflection", align_corners=False)
         return warped.lerp_(pixels, hand.float()).round_().byte()
-
-    @staticmethod
-    def _mended(samples: Samples, rows: np.ndarray, offset: np.ndarray) -> np.ndarray:
-        """The recorded chunks plus the way back, spread over the steps before the grasp. Normalised."""
-        hand, recorded, steps = samples.hand, samples.dataset.actions, np.arange(samples.horizon)
-        assert hand and hand.moves
-        chunks = recorded[np.minimum(rows[:, None] + steps, hand.last_rows[rows, None])]
-        over = (hand.next_grasps[rows] - rows).clip(-(-samples.horizon // 2), samples.horizon)[:, None]
-        for axis, (channel, gain) in enumerate(zip(hand.moves.channels, hand.moves.gains, strict=True)):
-            if channel is not None:
-                chunks[..., channel] -= (steps < over) / over * offset[:, axis, None] / gain
-        return samples.action_range.normalize(chunks.clip(*samples.action_bounds))
