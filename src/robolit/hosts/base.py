@@ -100,6 +100,7 @@ class TrainableHost(Host):
     ensembling: float | None = None  # With this coefficient, chunks are joined by ACT's temporal ensembling.
     grows: ClassVar[bool] = False
     bf16_on_cpu: ClassVar[bool] = False  # whether --precision auto takes bf16 on a CPU that has it
+    needs_float64: ClassVar[bool] = False  # Apple's GPUs have none, so there it runs on the CPU.
 
     def __init__(self, spec: "PolicyConfig", options: Any, assets: Path | None = None) -> None:
         """Builds the host for one robot.
@@ -125,6 +126,12 @@ class TrainableHost(Host):
 
     def fit(self, states: Tensor, actions: Tensor) -> None:
         """Fits buffers to all of the dataset's normalised states and actions, once, before training."""
+
+    @classmethod
+    def best_device(cls) -> str:
+        """A GPU if there is one that this host can run on, and else the CPU."""
+        found = str(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+        return "cpu" if found == "mps" and cls.needs_float64 else found
 
     def adopt(self, checkpoint: str) -> None:
         """Takes the backbone and the expert of upstream's own robot checkpoint: a folder or a Hub id."""

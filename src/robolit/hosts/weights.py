@@ -17,6 +17,8 @@ from robolit.hub import not_downloaded
 
 ALIGNMENT_BYTES = 64
 TINY = "tiny"  # In place of a model's name: the same classes, small and random.
+# The goal encoders and the interfaces in the authors' pi0.5 and MolmoAct2.
+AUTHORS_PARTS = re.compile(r"(se3_encoder|aggregator|goal_se3_encoder|goal_queries|semantic_visual_aggregator)\b")
 
 
 def weightless() -> bool:
@@ -70,6 +72,21 @@ def read_tensors(name: str | Path, pattern: str = "model*.safetensors") -> dict[
 def unwrapped(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Each of upstream's wrappers puts another `model.` before the names."""
     return {re.sub(r"^(model\.)+", "", key): tensor for key, tensor in tensors.items()}
+
+
+def policy_tensors(checkpoint: str) -> dict[str, Tensor]:
+    """Those of a LeRobot policy, by the names that its model has now. One with an interface of its own is refused."""
+    from lerobot.policies.utils import rename_legacy_vision_model_keys
+
+    tensors = unwrapped(read_tensors(checkpoint))
+    if theirs := next(filter(AUTHORS_PARTS.match, tensors), None):
+        raise RobolitError(
+            f"{checkpoint} was trained with the code of LIT's authors: it holds {theirs}. robolit's interface is laid "
+            "out differently and cannot take those weights, and the expert is of no use without them. "
+            "Start from a stock policy, or from none."
+        )
+    rename_legacy_vision_model_keys(nn.Module(), tensors, "")
+    return tensors
 
 
 def aligned(tensor: Tensor) -> Tensor:

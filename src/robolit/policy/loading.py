@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from robolit.errors import RobolitError
+from robolit.hosts import TrainableHost
 from robolit.hub import folder_or_download
 from robolit.policy.acting import ActingPolicy
 from robolit.policy.checkpoint import CONFIG
 from robolit.policy.run import find_checkpoint
-from robolit.policy.trained import TrainedPolicy, best_device
+from robolit.policy.trained import TrainedPolicy
 from robolit.storage import read_json
 
 # Where the policy is in a checkpoint of lerobot-train's, and in its output folder.
@@ -43,9 +44,9 @@ def load(
         data: For a LeRobot checkpoint, the datasets that it was trained on. They give its rate, its channels' names
             and its limits of motion, which a robot needs and which it does not store.
     """
-    folder, device = folder_or_download(run, "model"), device or best_device()
+    folder = folder_or_download(run, "model")
     if theirs := lerobot_checkpoint(folder, checkpoint):
         from robolit.policy.lerobot_checkpoint import LeRobotCheckpoint
 
-        return LeRobotCheckpoint(theirs, device, trust_code, data)
+        return LeRobotCheckpoint(theirs, device or TrainableHost.best_device(), trust_code, data)
     return TrainedPolicy(find_checkpoint(folder, checkpoint), device, trust_code)

@@ -39,7 +39,7 @@ class TrainedPolicy(ActingPolicy):
     config: PolicyConfig
 
     @torch.inference_mode(False)  # Weights made in that mode could never be used outside it.
-    def __init__(self, checkpoint: Checkpoint, device: str | torch.device, trust_code: bool = False) -> None:
+    def __init__(self, checkpoint: Checkpoint, device: str | torch.device | None, trust_code: bool = False) -> None:
         training = checkpoint.training
         if training["stage"] == 1:
             raise RobolitError(
@@ -55,7 +55,7 @@ class TrainedPolicy(ActingPolicy):
         if self.config.reader != "none":
             self._reader = InstructionReader(self.config.instructions, SentenceModel(checkpoint.folder / READER))
         try:
-            self.model.requires_grad_(False).eval().to(device)
+            self.model.requires_grad_(False).eval().to(device := device or self.host.best_device())
         except (RuntimeError, AssertionError) as error:
             raise RobolitError(f"The device {device} cannot be used: {str(error).splitlines()[0]}") from None
 
@@ -173,8 +173,3 @@ class TrainedPolicy(ActingPolicy):
         if not actions.isfinite().all():
             raise RobolitError("The policy's actions are not finite. Is the state in the units of its dataset?")
         return actions
-
-
-def best_device() -> str:
-    """A GPU if there is one, and else the CPU."""
-    return str(torch.accelerator.current_accelerator(check_available=True) or "cpu")

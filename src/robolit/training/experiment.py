@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from accelerate.utils import parse_flag_from_env
 
-from robolit.config import SECTIONS, DataConfig, PolicyOptions, RuntimeConfig, TrainConfig
+from robolit.config import SECTIONS, DataConfig, PolicyOptions, TrainConfig
 from robolit.data.config import DataOptions
 from robolit.data.samples import Samples
 from robolit.data.validation import Sources, ValidatedDataset, validate_dataset
@@ -86,9 +85,9 @@ def policy_samples(policy: PolicyConfig, found: ValidatedDataset, held_out: floa
     )
 
 
-def trains_on_cpu(runtime: RuntimeConfig) -> bool:
-    """Whether no GPU is wanted, or there is none."""
-    return runtime.device == "cpu" or parse_flag_from_env("ACCELERATE_USE_CPU") or not torch.accelerator.is_available()
+def trains_on_cpu(device: str, host: str) -> bool:
+    """Whether `--device` wants no GPU, or there is none that the host can run on."""
+    return device == "cpu" or parse_flag_from_env("ACCELERATE_USE_CPU") or host_class(host).best_device() == "cpu"
 
 
 @dataclass(frozen=True)
@@ -128,8 +127,8 @@ class Experiment:
         if not given.keys() & DESIGN_OPTIONS and suits(samples):
             given = given | {"host": usual_host(LIT_ROBUST), "recipe": LIT_ROBUST.name}
             options, samples = _samples(given, found)
-        runtime = RuntimeConfig(out=given["out"], device=options.get("device", "auto"))
-        config = resolve(given, samples, trains_on_cpu(runtime) and not (options.get("fsdp") and processes > 1))
+        on_cpu = trains_on_cpu(options.get("device", "auto"), str(options.get("host", PolicyOptions.host)))
+        config = resolve(given, samples, on_cpu and not (options.get("fsdp") and processes > 1))
         stage1 = None
         if config.stages.from_stage1:
             stage1 = stage1_of(config.stages.from_stage1, config.policy, samples.held_out_indices)

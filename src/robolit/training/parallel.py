@@ -61,7 +61,9 @@ class ParallelConfig:
 
     def autocast(self, device: torch.device) -> AbstractContextManager:
         """The context in which forward passes run."""
-        return torch.autocast(device.type, torch.bfloat16) if self.bf16 else nullcontext()
+        # Its cache would hold a whole copy of every weight that learns, which checkpointing has just let go of.
+        cached = not self.checkpointing
+        return torch.autocast(device.type, torch.bfloat16, cache_enabled=cached) if self.bf16 else nullcontext()
 
     def distribute(self, policy: Policy, device: torch.device) -> nn.Module:
         """Call once the policy is in its stage. Returns what to call in its place."""

@@ -11,13 +11,14 @@ import numpy as np
 
 from robolit.errors import RobolitError
 from robolit.evaluation.config import EvalConfig
+from robolit.hosts import TrainableHost
 from robolit.hub import folder_or_download
 from robolit.policy.acting import ActingPolicy
 from robolit.policy.blending import blended
 from robolit.policy.config import PolicyConfig
 from robolit.policy.loading import lerobot_checkpoint, load
 from robolit.policy.protocol import EvalPolicy, Query
-from robolit.policy.trained import TrainedPolicy, best_device
+from robolit.policy.trained import TrainedPolicy
 from robolit.storage import digest
 
 if TYPE_CHECKING:
@@ -111,9 +112,8 @@ def as_eval_policy(
         if theirs := lerobot_checkpoint(folder := folder_or_download(policy, "model"), config.checkpoint):
             from robolit.policy.lerobot_policy import LeRobotPolicy
 
-            return _lerobot(
-                LeRobotPolicy(theirs, config.device or best_device(), config.execute_steps, config.trust_code)
-            )
+            device = config.device or TrainableHost.best_device()
+            return _lerobot(LeRobotPolicy(theirs, device, config.execute_steps, config.trust_code))
         policy = load(folder, checkpoint=config.checkpoint, device=config.device, trust_code=config.trust_code)
     elif config.checkpoint is not None:
         raise RobolitError("--checkpoint chooses among the checkpoints in a folder made by `robolit train`.")

@@ -55,8 +55,7 @@ def lane_environment(index: int, lanes: int, gpus: Sequence[str]) -> dict[str, s
     threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, available_cores() // lanes))
     environment = KEEP_FREED_MEMORY | {"OMP_NUM_THREADS": threads}
     if gpus:
-        environment["CUDA_VISIBLE_DEVICES"] = gpu = gpus[index % len(gpus)]
-        environment |= {"MUJOCO_EGL_DEVICE_ID": gpu} if gpu.isdecimal() else {}
+        environment["CUDA_VISIBLE_DEVICES"] = gpus[index % len(gpus)]
     return environment
 
 

@@ -84,10 +84,10 @@ def _resume(trainer: Trainer, stage1: Checkpoint | None) -> Checkpoint | None:
     return checkpoint
 
 
-def _accelerator(runtime: RuntimeConfig) -> Accelerator:
+def _accelerator(runtime: RuntimeConfig, host: str) -> Accelerator:
     """Only for the processes, the device and the trackers: torch wraps the policy, also where there is no GPU."""
     handlers = [InitProcessGroupKwargs(backend=None, timeout=PATIENCE)]
-    cpu = trains_on_cpu(runtime)
+    cpu = trains_on_cpu(runtime.device, host)
     return Accelerator(cpu=cpu, log_with=runtime.tracker, project_dir=runtime.out, kwargs_handlers=handlers)
 
 
@@ -148,7 +148,11 @@ def train(data: Sources, out: str | Path, **options: Any) -> TrainResult:
 
 def _train(experiment: Experiment) -> TrainResult:
     config, samples, recipe = experiment.config, experiment.samples, experiment.config.policy.recipe
-    dataset, run, accelerator = samples.dataset, Run(config.runtime.out), _accelerator(config.runtime)
+    dataset, run, accelerator = (
+        samples.dataset,
+        Run(config.runtime.out),
+        _accelerator(config.runtime, config.policy.host),
+    )
     device, main = accelerator.device, accelerator.is_main_process
     if not main:
         send_to(lambda event: None)

@@ -55,6 +55,13 @@ def open_without_egl(assets):
     StockScene(suite_tasks("libero_spatial")[0], assets, 32, True)
 
 
+def renderer():
+    import robolit.benchmarks.libero.loading  # noqa: F401
+
+    import_module("robosuite")
+    return import_module("OpenGL.GL").glGetString(0x1F01)
+
+
 def diverge():
     scene = sim_worker._open[0].simulation
     scene.data.qfrc_applied[:] = 1e30

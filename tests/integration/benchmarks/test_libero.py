@@ -9,7 +9,9 @@ from robolit.benchmarks.libero.stock import Libero
 from robolit.benchmarks.libero.tasks import CAMERAS, OFFICIAL_SUITES, suite_tasks
 from robolit.evaluation import sim_worker
 from robolit.evaluation.contract import Selection
+from robolit.evaluation.pool import WorkerPool
 from robolit.evaluation.worker import Worker, WorkerCrash
+from robolit.workflows.jobs import lane_environment
 from tests.integration.benchmarks import probes
 
 ACTIONS = np.random.default_rng(0).uniform(-1, 1, (12, 7)).astype("float32")
@@ -83,6 +85,11 @@ def test_a_diverged_simulation_is_a_crash(worker, libero_assets):
     worker.call(sim_worker.begin, benchmark, episode(benchmark), 0, ())
     with pytest.raises(WorkerCrash, match="diverged"):
         worker.call(probes.diverge)
+
+
+def test_a_lane_renders_although_egl_has_no_device_of_its_gpus_number():
+    with WorkerPool(1, lambda _: lane_environment(0, 1, ["97"])) as pool, pool.borrow() as lane:
+        assert lane.call(probes.renderer)
 
 
 def test_a_machine_without_egl_is_told_what_to_install(libero_assets):

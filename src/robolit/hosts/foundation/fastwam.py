@@ -23,7 +23,7 @@ from robolit.hosts.base import Size, Stack
 from robolit.hosts.foundation import tiny
 from robolit.hosts.foundation.base import AT_FULL_SIZE, CachedTokens, parameters_of
 from robolit.hosts.foundation.world import TIMESTEPS, WORLD_PAPER, WorldHost
-from robolit.hosts.weights import TINY, assign, read_tensors, unwrapped, weightless
+from robolit.hosts.weights import TINY, assign, policy_tensors, read_tensors, weightless
 from robolit.method import Features, InterfaceConfig, Layer, Observation, ParameterRoles, Source, Tokens
 
 if TYPE_CHECKING:
@@ -77,6 +77,7 @@ class FastWamHost(WorldHost):
     """LeRobot's FAST-WAM, whose expert reads the first frame's tokens in a video model."""
 
     attended_apart = (Source.SEMANTIC,)
+    needs_float64 = True  # for Wan's rotary embedding
     sizes = {
         "full": Size(Config(), InterfaceConfig(groups=5), horizon_seconds=1.6, **AT_FULL_SIZE),
         "tiny": tiny.tiny_size(Config(encoders=TINY, image_size=32, future_frames=4, prompt_tokens=192)),
@@ -122,7 +123,7 @@ class FastWamHost(WorldHost):
         self.add_inlets(self.visual_width)
 
     def adopt(self, checkpoint: str) -> None:
-        assign(self.model, unwrapped(read_tensors(checkpoint)), checkpoint, optional=ROBOT_SIZED)
+        assign(self.model, policy_tensors(checkpoint), checkpoint, optional=ROBOT_SIZED)
 
     def encode_prompt(self, prompt: str) -> Tensor:
         """As upstream: padded with zeros, which are not masked."""

@@ -1,5 +1,6 @@
 """LeRobot's MolmoAct2, with continuous actions: Molmo2-ER, and an expert that cross-attends to its keys and values."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,7 +19,7 @@ from robolit.hosts.base import Size, Stack
 from robolit.hosts.foundation import tiny
 from robolit.hosts.foundation.base import AT_FULL_SIZE, PAPER, CachedTokens, FoundationHost, parameters_of, without
 from robolit.hosts.foundation.molmoact2_files import PROCESSOR, STATE_TOKENS, published_config, write_tiny
-from robolit.hosts.weights import TINY, assign, fetch, loading, read_tensors, unwrapped
+from robolit.hosts.weights import TINY, assign, fetch, loading, policy_tensors, read_tensors, unwrapped
 from robolit.method import Features, Guidance, Layer, Observation, ParameterRoles, Source, Tokens
 from robolit.storage import read_json, write_json
 
@@ -43,11 +44,13 @@ class Config:
     sampling_steps: Count = 10
 
 
-def _gather(tokens: CachedTokens, chosen: Tensor) -> CachedTokens:
+def _gatherer(chosen: Tensor) -> Callable[[CachedTokens], CachedTokens]:
     """Text and patches are interleaved, and differently in each sample. Their keys already hold their positions."""
     order = (~chosen).argsort(dim=1, stable=True)[:, : int(chosen.sum(dim=1).max())]
-    values, *cache = (x.take_along_dim(order[..., None], dim=1) for x in (tokens.values, *tokens.cache))
-    return CachedTokens(values, chosen.take_along_dim(order, dim=1), cache=tuple(cache))
+    # take_along_dim would keep an index as large as the tokens for the backward pass.
+    index = torch.arange(len(order), device=order.device)[:, None], order
+    mask = chosen[index]
+    return lambda tokens: CachedTokens(tokens.values[index], mask, cache=tuple(x[index] for x in tokens.cache))
 
 
 class MolmoAct2Host(FoundationHost):
@@ -107,7 +110,7 @@ class MolmoAct2Host(FoundationHost):
         self.model.action_expert.reset_parameters()
 
     def adopt(self, checkpoint: str) -> None:
-        assign(self.model, unwrapped(read_tensors(checkpoint)), checkpoint)
+        assign(self.model, policy_tensors(checkpoint), checkpoint)
 
     def resize(self, frames: Tensor) -> Tensor:
         return pictures.resize(frames, list(self.image_size), antialias=False)
@@ -156,10 +159,11 @@ class MolmoAct2Host(FoundationHost):
             token_type_ids=None if self.training else packed["token_type_ids"],
             past_key_values=None,
         )
+        text, image = _gatherer(mask & ~patches), _gatherer(patches)
         for block in model.transformer.blocks:
             output, *cache = block(hidden, rotation, bias, collect_layer_kv_states=True)
             whole = CachedTokens(hidden, mask, cache=tuple(x.transpose(1, 2).flatten(2) for x in cache))
-            layers.append(Layer(_gather(whole, mask & ~patches), _gather(whole, patches)))
+            layers.append(Layer(text(whole), image(whole)))
             hidden = output
         grid = tuple(packed["image_grids"][0, :2].tolist()) if "image_grids" in packed else None
         gone = [name for name, rows in observation.present.items() if not rows.any()]

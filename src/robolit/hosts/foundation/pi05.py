@@ -24,7 +24,7 @@ from robolit.hosts.base import Size, Stack
 from robolit.hosts.foundation import tiny
 from robolit.hosts.foundation.base import AT_FULL_SIZE, PAPER, parameters_of, route
 from robolit.hosts.foundation.prefix import PrefixHost, Tower, rotate
-from robolit.hosts.weights import TINY, assign, from_pretrained, loading, read_tensors, unwrapped
+from robolit.hosts.weights import TINY, assign, from_pretrained, loading, policy_tensors, unwrapped
 from robolit.method import Observation, ParameterRoles, Source, Tokens
 
 if TYPE_CHECKING:
@@ -117,7 +117,7 @@ class Pi05Host(PrefixHost):
         pair, width = self.model.paligemma_with_expert, expert.hidden_size
         with init_empty_weights():
             pair.paligemma.model = PaliGemmaModelWithPiGemma(backbone)
-        pair.gemma_expert.model = PiGemmaModel(expert)
+        pair.gemma_expert.model, pair.gemma_expert.config = PiGemmaModel(expert), expert
         pair.gemma_expert.model.embed_tokens = None
         self.model.action_in_proj = nn.Linear(self.noise_shape[1], width)
         self.model.action_out_proj = nn.Linear(width, self.noise_shape[1])
@@ -155,7 +155,7 @@ class Pi05Host(PrefixHost):
         return self.backbone.language_model.layers
 
     def adopt(self, checkpoint: str) -> None:
-        tensors = unwrapped(read_tensors(checkpoint))
+        tensors = policy_tensors(checkpoint)
         tensors = PI05Policy._fix_pytorch_state_dict_keys(SimpleNamespace(model=self.model), tensors, None)
         assign(self.model, unwrapped(tensors), checkpoint)
 

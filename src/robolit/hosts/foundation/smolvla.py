@@ -26,7 +26,7 @@ from robolit.hosts.base import Size, Stack
 from robolit.hosts.foundation import tiny
 from robolit.hosts.foundation.base import AT_FULL_SIZE, parameters_of, route
 from robolit.hosts.foundation.prefix import PrefixHost, Tower, rotate
-from robolit.hosts.weights import assign, from_pretrained, loading, read_tensors, unwrapped
+from robolit.hosts.weights import assign, from_pretrained, loading, policy_tensors
 from robolit.method import InterfaceConfig, Observation, ParameterRoles, Source, Tokens
 
 if TYPE_CHECKING:
@@ -136,7 +136,7 @@ class SmolVlaHost(PrefixHost):
         return self.backbone.text_model.layers
 
     def adopt(self, checkpoint: str) -> None:
-        assign(self.model, unwrapped(read_tensors(checkpoint)), checkpoint)
+        assign(self.model, policy_tensors(checkpoint), checkpoint)
 
     def resize(self, frames: Tensor) -> Tensor:
         return resize_with_pad(frames.float(), *self.image_size, pad_value=0).round().to(torch.uint8)
