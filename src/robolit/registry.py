@@ -116,8 +116,8 @@ HOSTS = Registry(
 _PAPERS = ("lit", "baseline", "baseline-pose", "staged", "latents-only", "direct-vision", "no-stage1", "no-pose")
 RECIPES = Registry(
     "recipe",
-    {"lit-robust": "robolit.training.robust:LIT_ROBUST"}
-    | dict.fromkeys((*_PAPERS, "blind"), "robolit.method.recipes:RECIPES"),
+    dict.fromkeys((*_PAPERS, "blind"), "robolit.method.recipes:RECIPES")
+    | {"lit-robust": "robolit.training.robust:LIT_ROBUST"},
 )
 GOALS = Registry("goal", dict.fromkeys(("pose", "joints"), "robolit.data.goals.finding:find_goal"))
 AUGMENTATIONS = Registry(

@@ -15,6 +15,7 @@ from safetensors.torch import load_file
 
 import robolit
 from robolit import RobolitError
+from robolit.hosts.cnn.encoders import Convolution
 from robolit.policy.run import Run, find_checkpoint
 from robolit.registry import HOSTS
 from robolit.storage import read_lines
@@ -74,7 +75,8 @@ def in_two(toy, tmp_path_factory):
     # A sharded run that stopped in mid-stage, and its optimiser, go on in shards.
     stopped = robolit.train(toy, folder / "stopped", host="smolvla", **OPTIONS).run
     Run(stopped).checkpoint(5).rename(folder / "discarded")
-    train_in_two([*runs, runs[3] | {"out": str(stopped)}])
+    sharded = next(run for run in runs if run["host"] == "smolvla" and "fsdp" in run)
+    train_in_two([*runs, sharded | {"out": str(stopped)}])
     return folder
 
 
@@ -135,7 +137,8 @@ def test_checkpointing_reaches_the_layers(name):
             policy.train()(random_batch(host))
         return sum(x.nbytes for x in kept.values())
 
-    linears = [part for unit in host.shard_units() for part in unit.modules() if isinstance(part, torch.nn.Linear)]
+    parts = [part for unit in host.shard_units() for part in unit.modules()]
+    linears = [part for part in parts if isinstance(part, torch.nn.Linear | Convolution)]
     calls = []
     for linear in linears:
         linear.register_forward_pre_hook(lambda linear, _: calls.append(linear))
