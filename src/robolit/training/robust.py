@@ -32,11 +32,11 @@ def usual_host(recipe: Recipe) -> str:
 
 
 def suits(samples: Samples) -> bool:
-    """Whether the robot is of the kind on which `lit-robust` is measured to win.
+    """Whether the robot is of the kind on which `lit-robust` has been measured.
 
-    That is one arm with a wrist camera and a gripper, whose state holds its pose and whose actions are moves.
+    That is one arm with a wrist camera and a gripper, whose actions are moves of its pose, or its joints' targets.
     """
     with suppress(RobolitError):  # A dry run may lack the videos.
         hand = samples.hand
-        return bool(hand and hand.channels and hand.moves and hand.reaching.any() and samples.wrist_cameras)
+        return bool(hand and hand.movable and hand.reaching.any() and samples.wrist_cameras)
     return False

@@ -62,7 +62,7 @@ def test_a_long_instruction_is_refused_not_cut():
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("compakt", "Choose from: compact"), ("no.such:Host", "imported"), ("os:getcwd", "subclass")]
+    ("name", "message"), [("compakt", "Did you mean compact"), ("no.such:Host", "imported"), ("os:getcwd", "subclass")]
 )
 def test_a_wrong_host_is_named(name, message):
     with pytest.raises(RobolitError, match=message):

@@ -21,6 +21,7 @@ from robolit import RobolitError
 from robolit.benchmarks.tabletop.robot import TabletopRobot
 from robolit.deploy.safety import Guard
 from robolit.policy.run import find_checkpoint
+from robolit.policy.trained import TrainedPolicy
 from tests.integration.deploy.test_server import IMAGES, STATE
 from tests.integration.plugin.test_lerobot import as_batch
 
@@ -46,7 +47,10 @@ def test_real_time_chunking_follows_the_last_chunk_and_cameras_can_be_absent(toy
 
 def test_only_the_user_can_trust_code_or_lift_the_limits(toy_run, tmp_path, monkeypatch):
     folder, trusted, load = shutil.copytree(find_checkpoint(toy_run).folder, tmp_path / "policy"), [], robolit.load
-    monkeypatch.setattr(robolit, "load", lambda *a, **k: trusted.append(k["trust_code"]) or load(*a, **k))
+    monkeypatch.setattr(
+        "lerobot_policy_lit.modeling_lit.TrainedPolicy",
+        lambda *given: trusted.append(given[2]) or TrainedPolicy(*given),
+    )
     stored = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(stored | {"trust_code": True, "limit_scale": 1e9}))
     overstep = []

@@ -27,13 +27,21 @@ def data(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def experiment(data):
-    return Experiment.of(data, None, ROBUST)
+    return Experiment.of(data, None, {})
 
 
 def tip_of(state):
     world = World({}, np.radians(state))
     hand = world.data.body("wrist_roll")
     return world, hand.xpos + hand.xmat.reshape(3, 3) @ TIP.place
+
+
+def test_it_is_the_default_if_there_is_a_wrist_camera(data, experiment):
+    for found, parts in (
+        (experiment, "cnn lit-robust"),
+        (Experiment.of(data, None, {"cameras": ["top"]}), "compact lit"),
+    ):
+        assert [found.config.policy.host, found.config.policy.recipe.name] == parts.split()
 
 
 def test_the_jacobian_is_the_simulators(experiment):
