@@ -152,7 +152,7 @@ class InstructionReader:
         for rival in rivals:
             lead, full_lead = (self._score(best, said) - self._score(rival, said) for said in (text, best))
             # Text that keeps most of the wording, and still hardly leads, has changed the part that matters.
-            if lead < max(MIN_LEAD, (coverage - MATCH) * full_lead):
+            if lead < max(min(MIN_LEAD, full_lead / 2), (coverage - MATCH) * full_lead):
                 return "", f"is about as near to {best!r} as to {rival!r}"
         return best, ""
 

@@ -34,6 +34,12 @@ def test_a_rewording_is_read_as_its_instruction(read, text, meant):
     assert read(text) == TRAINED[meant]
 
 
+def test_an_instruction_is_not_refused_for_having_a_near_twin(read):
+    twins = [f"pick up the black bowl {where} the ramekin and place it on the plate" for where in ("on", "next to")]
+    reader = InstructionReader(twins, read._embed)
+    assert [reader(f"i would like you to {twin}") for twin in twins] == twins
+
+
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
