@@ -103,6 +103,10 @@ class Samples:
         self.held_out_episodes = positions
         self.is_held_out = np.repeat(np.isin(np.arange(len(lengths)), positions), lengths)
 
+    def chunk_rows(self, rows: np.ndarray) -> np.ndarray:
+        """(rows, horizon): those of each one's chunk. An episode's last stands in for those after it."""
+        return np.minimum(rows[:, None] + np.arange(self.horizon), self.last_rows[rows, None])
+
     def past_rows(self, rows: np.ndarray, history: int) -> np.ndarray:
         """(rows, history): those before each, oldest first. An episode's first stands in for those before it."""
         return np.maximum(rows[:, None] + np.arange(-history, 0), self.first_rows[rows, None])
@@ -130,11 +134,11 @@ class Samples:
 
     def batch(self, rows: np.ndarray, device: torch.device, history: int = 0) -> Batch:
         """The samples at these rows of the dataset, each with a `history` of so many steps, and without images."""
-        chunk, last = rows[:, None] + np.arange(self.horizon), self.last_rows[rows, None]
+        chunk = self.chunk_rows(rows)
         batch = Batch(
             Observation(self.states[rows].to(device), [self.dataset.instructions[row] for row in rows]),
-            actions=self.actions[np.minimum(chunk, last)].to(device),
-            action_mask=torch.from_numpy(chunk <= last).to(device),
+            actions=self.actions[chunk].to(device),
+            action_mask=torch.from_numpy(chunk == rows[:, None] + np.arange(self.horizon)).to(device),
             goal=self.goals[rows].to(device),
             goal_valid=self.goal_valid[rows].to(device),
             pose=self.poses[rows].to(device),

@@ -31,7 +31,7 @@ class RelativeJoints:
     def of(cls, samples: Samples, joints: JointCommands, rows: np.ndarray) -> "RelativeJoints":
         """Fitted to the chunks that begin at these rows."""
         commands, columns, dataset = joints.commands, joints.chain.columns, samples.dataset
-        chunks = np.minimum(rows[:, None] + np.arange(samples.horizon), samples.last_rows[rows, None])
+        chunks = samples.chunk_rows(rows)
         offsets = dataset.actions[chunks][..., commands].astype(float) - dataset.states[rows, None][..., columns]
         targets = samples.action_range.normalize(dataset.actions[rows])[:, commands]
         units = np.subtract(samples.action_range.high, samples.action_range.low)[[*commands]] / 2

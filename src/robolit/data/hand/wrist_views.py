@@ -42,7 +42,7 @@ def _chunks(samples: Samples, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     assert samples.hand
     steps = np.arange(samples.horizon)
     over = (samples.hand.next_grasps[rows] - rows).clip(-(-samples.horizon // 2), samples.horizon)[:, None]
-    chunks = samples.dataset.actions[np.minimum(rows[:, None] + steps, samples.last_rows[rows, None])]
+    chunks = samples.dataset.actions[samples.chunk_rows(rows)]
     return chunks, (steps < over) / over
 
 
